@@ -1,0 +1,52 @@
+// Package command is what the two programs' command lines have in common:
+// signals, logging, the configuration file and how a failure is reported.
+package command
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+)
+
+// Main runs a program and returns its exit code. SIGTERM and SIGINT end the command's context.
+func Main(root *cobra.Command) int {
+	logging := flag.NewFlagSet("klog", flag.ContinueOnError)
+	klog.InitFlags(logging)
+	root.PersistentFlags().AddGoFlag(logging.Lookup("v"))
+	root.PersistentFlags().Lookup("v").Usage = "log verbosity, 0 to 4"
+	file := root.PersistentFlags().String(configFlag, "", "YAML file whose keys are the names of these flags; flags win")
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if *file == "" {
+			return nil
+		}
+		return applyFile(cmd, *file)
+	}
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
+	})
+
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal kills
+	err := root.ExecuteContext(ctx)
+	klog.Flush()
+	if err != nil && ctx.Err() == nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", root.Name(), err)
+		return 1
+	}
+	return 0
+}
+
+// Group is a command that only has subcommands. Unlike cobra's own, it fails on one that it does not know.
+func Group(name, short string, subcommands ...*cobra.Command) *cobra.Command {
+	group := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	group.AddCommand(subcommands...)
+	return group
+}

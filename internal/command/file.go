@@ -1,0 +1,102 @@
+package command
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	configFlag  = "config"
+	maxFileSize = 1 << 20
+)
+
+// applyFile gives each flag that the command line left alone the value of its
+// key in the file. It names every mistake, and quotes no value, as one may be a token.
+func applyFile(cmd *cobra.Command, path string) error {
+	settings, err := readMapping(path)
+	if err != nil {
+		return fmt.Errorf("--config %s: %w", path, err)
+	}
+	var errs []error
+	seen := map[string]bool{}
+	for i := 0; i+1 < len(settings); i += 2 {
+		key, value := settings[i], settings[i+1]
+		var err error
+		// One file serves a program and its subcommands.
+		switch flag := cmd.Flags().Lookup(key.Value); {
+		case seen[key.Value]:
+			err = errors.New("given twice")
+		case key.Value == configFlag || flag == nil && cmd.Root().Flags().Lookup(key.Value) == nil:
+			err = fmt.Errorf("no such setting; the keys are the flags' names (see %s --help)", cmd.Root().Name())
+		case flag != nil && !flag.Changed:
+			err = setFlag(flag, value)
+		}
+		if seen[key.Value] = true; err != nil {
+			errs = append(errs, fmt.Errorf("%s:%d: %q: %w", path, key.Line, key.Value, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// readMapping returns the file's keys and values by turns.
+func readMapping(path string) ([]*yaml.Node, error) {
+	text, err := ReadSmallFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var settings []*yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return settings, nil
+		} else if err != nil {
+			return nil, err
+		}
+		switch top := document.Content[0]; {
+		case top.Kind == yaml.MappingNode:
+			settings = append(settings, top.Content...)
+		case top.Tag != "!!null":
+			return nil, fmt.Errorf("line %d: expected lines of the form `key: value`", top.Line)
+		}
+	}
+}
+
+func setFlag(flag *pflag.Flag, value *yaml.Node) error {
+	if value.Kind == yaml.AliasNode {
+		value = value.Alias
+	}
+	items := []*yaml.Node{value}
+	if _, isList := flag.Value.(pflag.SliceValue); isList && value.Kind == yaml.SequenceNode {
+		items = value.Content
+	}
+	for _, item := range items {
+		if item.Tag == "!!null" {
+			continue
+		}
+		if item.Kind != yaml.ScalarNode || flag.Value.Set(item.Value) != nil {
+			return fmt.Errorf("expected a value of type %s", flag.Value.Type())
+		}
+	}
+	return nil
+}
+
+// ReadSmallFile reads a file of settings, which has no business being large.
+func ReadSmallFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	if err == nil && len(text) > maxFileSize {
+		return nil, fmt.Errorf("%s is larger than %d bytes", path, maxFileSize)
+	}
+	return text, err
+}

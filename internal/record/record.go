@@ -1,0 +1,127 @@
+// Package record holds an object as both sides keep it: the apiserver's own JSON,
+// never re-encoded, beside the little that is needed to select and compare it.
+package record
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/metarelay/metarelay/pkg/protocol"
+	"github.com/metarelay/metarelay/pkg/selector"
+)
+
+// ErrVersion marks a resourceVersion that is no number, which aggregated APIs may give.
+var ErrVersion = errors.New("resourceVersion is not a positive number")
+
+// Record is one version of one object. Its content never changes.
+type Record struct {
+	selector.Object
+	// Key is namespace/name, or the name alone. Lists are in its byte order, as in etcd.
+	Key     string
+	UID     string
+	Version uint64
+	Digest  protocol.Digest
+
+	// Protobuf is the node's cache of the object in that encoding.
+	Protobuf atomic.Pointer[[]byte]
+
+	versionAt, versionEnd int // the quoted resourceVersion's place in JSON
+}
+
+// Parse makes a record of valid JSON, which the caller must not change afterwards.
+func Parse(json []byte) (*Record, error) {
+	// The record's strings point into its JSON, which saves a copy of each.
+	text := unsafe.String(unsafe.SliceData(json), len(json)) //nolint:gosec // the bytes never change
+	r := &Record{Object: selector.Object{JSON: json}, Digest: protocol.DigestOf(json)}
+	var version gjson.Result
+	gjson.Get(text, "metadata").ForEach(func(name, value gjson.Result) bool {
+		switch name.Str {
+		case "name":
+			r.Name = value.Str
+		case "namespace":
+			r.Namespace = value.Str
+		case "uid":
+			r.UID = value.Str
+		case "resourceVersion":
+			version = value
+		case "labels":
+			r.Labels = map[string]string{}
+			value.ForEach(func(k, v gjson.Result) bool {
+				r.Labels[k.Str] = v.Str
+				return true
+			})
+		}
+		return true
+	})
+	if r.Name == "" {
+		return nil, errors.New("object has no name")
+	}
+	r.Key = Key(r.Namespace, r.Name)
+	r.Node = gjson.Get(text, selector.NodeField).String()
+	r.versionAt, r.versionEnd = version.Index, version.Index+len(version.Raw)
+	var err error
+	if r.Version, err = ParseVersion(version.Str); err != nil {
+		return nil, fmt.Errorf("object %q: %w", r.Key, err)
+	}
+	return r, nil
+}
+
+// ParseVersion reads a resourceVersion that the cluster gave.
+func ParseVersion(text string) (uint64, error) {
+	version, err := strconv.ParseUint(text, 10, 64)
+	if err != nil || version == 0 {
+		return 0, fmt.Errorf("%w: %q", ErrVersion, text)
+	}
+	return version, nil
+}
+
+// Key returns an object's key in memory of its own, so that a map keyed by it pins no JSON.
+func Key(namespace, name string) string {
+	if namespace == "" {
+		return strings.Clone(name)
+	}
+	return namespace + "/" + name
+}
+
+// At returns the JSON with another resourceVersion, as a DELETED event carries it.
+func (r *Record) At(version uint64) []byte {
+	return slices.Concat(r.JSON[:r.versionAt], []byte(`"`+strconv.FormatUint(version, 10)+`"`), r.JSON[r.versionEnd:])
+}
+
+// In says whether the record exists and is in a scope.
+func (r *Record) In(m *selector.Matcher) bool { return r != nil && m.Matches(&r.Object) }
+
+// Size is the length of the JSON, and 0 for no record.
+func (r *Record) Size() int {
+	if r == nil {
+		return 0
+	}
+	return len(r.JSON)
+}
+
+// Sort puts records in key order.
+func Sort(records []*Record) {
+	slices.SortFunc(records, func(a, b *Record) int { return cmp.Compare(a.Key, b.Key) })
+}
+
+// Search finds a key, or its place, among sorted records.
+func Search(records []*Record, key string) (int, bool) {
+	return slices.BinarySearchFunc(records, key, func(r *Record, key string) int { return cmp.Compare(r.Key, key) })
+}
+
+// Digest returns the digest of a set of records.
+func Digest(records []*Record) protocol.Digest {
+	var sum protocol.Digest
+	for _, r := range records {
+		sum = sum.Plus(r.Digest)
+	}
+	return sum
+}

@@ -1,0 +1,89 @@
+// Package satoken reads what a service account's token says about itself. It
+// checks no signature: believe it only of a token that has been verified.
+package satoken
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"strings"
+
+	"github.com/go-jose/go-jose/v4/jwt"
+)
+
+// Claims are those of any JSON Web Token, with a service account's own where it has them.
+type Claims struct {
+	Issuer    string
+	Audiences []string
+	// Expires is in Unix seconds, and 0 for never.
+	Expires int64
+	// Namespace is the service account's.
+	Namespace string
+	// Bound is the service account and, if there is one, the object that the token ends with.
+	Bound []Object
+	// Node is the node that the token is bound to, by itself or through its pod.
+	Node string
+}
+
+// Object is an object of the core group.
+type Object struct {
+	Resource string `cbor:"1,keyasint" json:"-"`
+	Name     string `cbor:"2,keyasint" json:"name"`
+	UID      string `cbor:"3,keyasint" json:"uid"`
+}
+
+// User returns the service account's user name, or "" for another kind of token.
+func (c *Claims) User() string {
+	if len(c.Bound) == 0 {
+		return ""
+	}
+	return "system:serviceaccount:" + c.Namespace + ":" + c.Bound[0].Name
+}
+
+type payload struct {
+	jwt.Claims
+	Kubernetes struct {
+		Namespace      string `json:"namespace"`
+		ServiceAccount Object `json:"serviceaccount"`
+		Pod            Object `json:"pod"`
+		Secret         Object `json:"secret"`
+		Node           Object `json:"node"`
+	} `json:"kubernetes.io"`
+
+	// A token from a Secret has these instead.
+	LegacyNamespace string `json:"kubernetes.io/serviceaccount/namespace"`
+	LegacyName      string `json:"kubernetes.io/serviceaccount/service-account.name"`
+	LegacyUID       string `json:"kubernetes.io/serviceaccount/service-account.uid"`
+	LegacySecret    string `json:"kubernetes.io/serviceaccount/secret.name"`
+}
+
+// Read returns nil for what is no JSON Web Token.
+func Read(token string) *Claims {
+	parts := strings.SplitN(token, ".", 4)
+	if len(parts) != 3 {
+		return nil
+	}
+	var p payload
+	if text, err := base64.RawURLEncoding.DecodeString(parts[1]); err != nil || json.Unmarshal(text, &p) != nil {
+		return nil
+	}
+	k := p.Kubernetes
+	if p.LegacyName != "" {
+		k.Namespace, k.ServiceAccount, k.Secret = p.LegacyNamespace, Object{Name: p.LegacyName, UID: p.LegacyUID}, Object{Name: p.LegacySecret}
+	}
+	c := &Claims{Issuer: p.Issuer, Audiences: p.Audience, Namespace: k.Namespace, Node: k.Node.Name}
+	if p.Expiry != nil {
+		c.Expires = int64(*p.Expiry)
+	}
+	if k.ServiceAccount.Name == "" {
+		return c
+	}
+	k.ServiceAccount.Resource, k.Pod.Resource, k.Secret.Resource, k.Node.Resource = "serviceaccounts", "pods", "secrets", "nodes"
+	c.Bound = []Object{k.ServiceAccount}
+	for _, object := range []Object{k.Pod, k.Secret, k.Node} {
+		if object.Name != "" {
+			c.Bound = append(c.Bound, object)
+			break
+		}
+	}
+	return c
+}

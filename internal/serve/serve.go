@@ -1,0 +1,88 @@
+// Package serve opens and runs the HTTP servers of either side.
+package serve
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"k8s.io/klog/v2"
+)
+
+const (
+	headerTimeout = 30 * time.Second
+	idleTimeout   = 90 * time.Second
+	stopTimeout   = 2 * time.Second
+)
+
+// Listeners opens ports so that all can be closed again if a later step of the start fails.
+type Listeners []net.Listener
+
+// Open listens on the address that a setting gave. An empty address gives no listener.
+func (all *Listeners) Open(setting, address string) (net.Listener, error) {
+	if address == "" {
+		return nil, nil
+	}
+	// TCP keep-alives would cost a metered link more than the heartbeats do.
+	l, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", setting, err)
+	}
+	*all = append(*all, l)
+	return l, nil
+}
+
+// Close closes every listener.
+func (all *Listeners) Close() {
+	for _, l := range *all {
+		_ = l.Close() // nothing was served on it
+	}
+}
+
+// HTTP serves until ctx ends, which also ends the requests' contexts. It uses TLS if the server has a TLSConfig.
+func HTTP(ctx context.Context, server *http.Server, l net.Listener) error {
+	if l == nil {
+		<-ctx.Done()
+		return nil
+	}
+	server.ReadHeaderTimeout, server.IdleTimeout = headerTimeout, idleTimeout
+	server.BaseContext = func(net.Listener) context.Context { return ctx }
+	server.ErrorLog = log.New(serverLog{}, "", 0)
+	stopped := make(chan struct{})
+	defer context.AfterFunc(ctx, func() {
+		defer close(stopped)
+		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
+		defer cancel()
+		if server.Shutdown(grace) != nil {
+			_ = server.Close() // a client has stopped reading
+		}
+	})()
+	var err error
+	if server.TLSConfig != nil {
+		err = server.ServeTLS(l, "", "")
+	} else {
+		err = server.Serve(l)
+	}
+	if !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serving on %s: %w", l.Addr(), err)
+	}
+	<-stopped
+	return nil
+}
+
+// serverLog keeps failed handshakes, which anyone can cause, out of the default log.
+type serverLog struct{}
+
+func (serverLog) Write(line []byte) (int, error) {
+	if text := strings.TrimSpace(string(line)); strings.Contains(text, "panic") {
+		klog.ErrorS(nil, "A request failed", "detail", text)
+	} else {
+		klog.V(2).InfoS("A connection failed", "detail", text)
+	}
+	return len(line), nil
+}

@@ -1,0 +1,63 @@
+package protocol
+
+import (
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// JoinToken lets a node recognise the cloud, and the cloud admit the node.
+type JoinToken struct {
+	// CA is the Pin of the cloud's CA.
+	CA string
+	// ID names the token in the cluster and is no secret.
+	ID     string
+	Secret string
+}
+
+var joinTokenPattern = regexp.MustCompile(`^([0-9a-f]{64})\.([0-9a-f]{12})\.([0-9a-f]{32})$`)
+
+// ParseJoinToken reads a token, ignoring white space and a byte order mark around it.
+func ParseJoinToken(text string) (JoinToken, error) {
+	m := joinTokenPattern.FindStringSubmatch(strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")))
+	if m == nil {
+		return JoinToken{}, errors.New("the join token is malformed: pass the whole line that `metarelay-cloud token create` prints")
+	}
+	return JoinToken{CA: m[1], ID: m[2], Secret: m[3]}, nil
+}
+
+// Text is the token as users paste it.
+func (t JoinToken) Text() string { return t.CA + "." + t.ID + "." + t.Secret }
+
+// Pin identifies a CA by its public key.
+func Pin(ca *x509.Certificate) string {
+	sum := sha256.Sum256(ca.RawSubjectPublicKeyInfo)
+	return hex.EncodeToString(sum[:])
+}
+
+// JoinRequest is the JSON body of a POST to JoinPath, which has the join token as its bearer token.
+type JoinRequest struct {
+	Node string `json:"node"`
+	// CSR proves that the node has its key. It is DER, and only its key is used.
+	CSR []byte `json:"csr"`
+}
+
+// JoinResponse is the JSON body of a successful join. A refusal is plain text.
+type JoinResponse struct {
+	// Certificate is DER.
+	Certificate []byte `json:"certificate"`
+}
+
+// CheckNodeName says why a name could not be that of a Node.
+func CheckNodeName(name string) error {
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return fmt.Errorf("%q is no node name: use up to 253 lower-case letters, digits, '-' and '.', with a letter or digit at each end", name)
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+// Package protocol defines what a node and the cloud say to each other: the
+// frames, their encoding and their limits. docs/protocol.md has the byte layout.
+//
+// A node joins once over HTTPS, then dials one WebSocket with its certificate.
+// Every conversation on that link is a stream, which the node opens by sending
+// Subscribe, Review, Request or Discover under a fresh number, and closes with
+// Cancel. Frames keep their order within a stream; streams are interleaved.
+// The cloud may answer Refusal at any point, and then says no more on that stream.
+//
+//	Subscribe  [Resource] {[Snapshot [Want] Chunk...] Commit} change... Live change...
+//	Review     Verdict
+//	Request    Response Body...     (the node returns Credit as it reads)
+//	Discover   Documents
+//
+// A change is Put, Patch, Remove or Progress.
+package protocol
+
+import (
+	"strings"
+	"time"
+)
+
+const (
+	// Subprotocol names this version of the protocol in the WebSocket handshake.
+	Subprotocol = "metarelay.v1"
+	// LinkPath is where a node with a certificate opens its WebSocket.
+	LinkPath = "/link"
+	// JoinPath is where a node trades a join token for a certificate.
+	JoinPath = "/v1/join"
+	// ServerName is the name in the cloud's certificate, whatever address it is reached by.
+	ServerName = "metarelay-cloud"
+)
+
+const (
+	// MaxObject bounds an object's JSON. The apiserver takes 3 MiB, which escaping can make six times larger.
+	MaxObject = 24 << 20
+	// MaxDownstream bounds a frame from the cloud, compressed or not.
+	MaxDownstream = 32 << 20
+	// MaxUpstream bounds a frame from a node, compressed or not.
+	MaxUpstream = 8 << 20
+	// MaxStreams bounds the open streams of one link.
+	MaxStreams = 4096
+	// BodyWindow is how many bytes of a response the cloud may send ahead of the node's Credit.
+	BodyWindow = 256 << 10
+
+	// HeartbeatInterval is the longest that either side stays silent.
+	HeartbeatInterval = 12 * time.Second
+	// SilenceLimit is the silence after which either side gives the link up.
+	SilenceLimit = 27 * time.Second
+)
+
+// NoticeStream carries what the cloud says unasked. A node numbers its streams above it.
+const NoticeStream = 1
+
+// Forwarded says whether a request header, in canonical form, travels to the apiserver.
+func Forwarded(header string) bool {
+	switch header {
+	case "Accept", "Audit-Id", "Content-Encoding", "Content-Type", "If-Modified-Since", "If-None-Match", "User-Agent":
+		return true
+	}
+	return strings.HasPrefix(header, "Impersonate-")
+}
+
+// AggregatedDiscovery is the content type of a Document in the aggregated form.
+const AggregatedDiscovery = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+
+// KeysPath is the Document with the keys that sign service-account tokens.
+const KeysPath = "/openid/v1/jwks"

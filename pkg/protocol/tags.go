@@ -1,0 +1,104 @@
+package protocol
+
+// A frame's first byte. The numbers are part of the protocol: add at the end.
+const (
+	tagSubscribe = iota + 1
+	tagResource
+	tagSnapshot
+	tagWant
+	tagChunk
+	tagCommit
+	tagLive
+	tagPut
+	tagPatch
+	tagRemove
+	tagProgress
+	tagPoll
+	tagReview
+	tagVerdict
+	tagRequest
+	tagResponse
+	tagBody
+	tagCredit
+	tagDiscover
+	tagDocuments
+	tagRefusal
+	tagCancel
+	tagHold
+)
+
+func (*Subscribe) tag() byte { return tagSubscribe }
+func (*Resource) tag() byte  { return tagResource }
+func (*Snapshot) tag() byte  { return tagSnapshot }
+func (*Want) tag() byte      { return tagWant }
+func (*Chunk) tag() byte     { return tagChunk }
+func (*Commit) tag() byte    { return tagCommit }
+func (*Live) tag() byte      { return tagLive }
+func (*Put) tag() byte       { return tagPut }
+func (*Patch) tag() byte     { return tagPatch }
+func (*Remove) tag() byte    { return tagRemove }
+func (*Progress) tag() byte  { return tagProgress }
+func (*Poll) tag() byte      { return tagPoll }
+func (*Review) tag() byte    { return tagReview }
+func (*Verdict) tag() byte   { return tagVerdict }
+func (*Request) tag() byte   { return tagRequest }
+func (*Response) tag() byte  { return tagResponse }
+func (*Body) tag() byte      { return tagBody }
+func (*Credit) tag() byte    { return tagCredit }
+func (*Discover) tag() byte  { return tagDiscover }
+func (*Documents) tag() byte { return tagDocuments }
+func (*Refusal) tag() byte   { return tagRefusal }
+func (*Cancel) tag() byte    { return tagCancel }
+func (*Hold) tag() byte      { return tagHold }
+
+func newFrame(tag byte) Frame {
+	switch tag {
+	case tagSubscribe:
+		return new(Subscribe)
+	case tagResource:
+		return new(Resource)
+	case tagSnapshot:
+		return new(Snapshot)
+	case tagWant:
+		return new(Want)
+	case tagChunk:
+		return new(Chunk)
+	case tagCommit:
+		return new(Commit)
+	case tagLive:
+		return new(Live)
+	case tagPut:
+		return new(Put)
+	case tagPatch:
+		return new(Patch)
+	case tagRemove:
+		return new(Remove)
+	case tagProgress:
+		return new(Progress)
+	case tagPoll:
+		return new(Poll)
+	case tagReview:
+		return new(Review)
+	case tagVerdict:
+		return new(Verdict)
+	case tagRequest:
+		return new(Request)
+	case tagResponse:
+		return new(Response)
+	case tagBody:
+		return new(Body)
+	case tagCredit:
+		return new(Credit)
+	case tagDiscover:
+		return new(Discover)
+	case tagDocuments:
+		return new(Documents)
+	case tagRefusal:
+		return new(Refusal)
+	case tagCancel:
+		return new(Cancel)
+	case tagHold:
+		return new(Hold)
+	}
+	return nil
+}
