@@ -1,0 +1,106 @@
+package access
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"time"
+
+	"github.com/tidwall/gjson"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/internal/record"
+	"github.com/metarelay/metarelay/internal/satoken"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+// deletionLeeway is how long past its deletion time the apiserver still takes an object's tokens.
+const deletionLeeway = time.Minute
+
+// binding is an object that a grant ends with.
+type binding struct {
+	satoken.Object
+	namespace string
+	// node is where a pod must be.
+	node string
+}
+
+func bindingsOf(node string, c caller) []binding {
+	bindings := make([]binding, len(c.Bound))
+	for i, object := range c.Bound {
+		b := &bindings[i]
+		if b.Object = object; object.Resource != "nodes" {
+			b.namespace = c.Namespace
+		}
+		if object.Resource == "pods" {
+			b.node = node
+		}
+	}
+	return bindings
+}
+
+func (b binding) gvr() schema.GroupVersionResource {
+	return schema.GroupVersionResource{Version: "v1", Resource: b.Resource}
+}
+
+func (b binding) key() string { return record.Key(b.namespace, b.Name) }
+
+// judge returns CallerGone unless the object is still the one that the token was bound to.
+func (b binding) judge(object *record.Record) error {
+	if object == nil || b.UID != "" && object.UID != b.UID {
+		return protocol.CallerGone.Because(fmt.Sprintf("%s %q is gone", b.Resource, b.key()))
+	}
+	if deleted := gjson.GetBytes(object.JSON, "metadata.deletionTimestamp"); deleted.Exists() && time.Since(deleted.Time()) > deletionLeeway {
+		return protocol.CallerGone.Because(fmt.Sprintf("%s %q is being deleted", b.Resource, b.key()))
+	}
+	if b.node != "" && object.Node != "" && object.Node != b.node {
+		return protocol.CallerGone.Because(fmt.Sprintf("pod %q is on another node", b.key()))
+	}
+	return nil
+}
+
+func (r *Reviewer) checkBindings(ctx context.Context, node string, c caller) error {
+	for _, b := range bindingsOf(node, c) {
+		r.mu.Lock()
+		fine := r.bindings[b] != nil
+		r.mu.Unlock()
+		if !fine {
+			r.center.Peek(b.gvr(), func(objects map[string]*record.Record, _ uint64) { fine = b.judge(objects[b.key()]) == nil })
+		}
+		if fine {
+			continue
+		}
+		if err := r.confirm(ctx, b); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// confirm asks the apiserver itself, as an informer may not have a new object yet.
+func (r *Reviewer) confirm(ctx context.Context, b binding) error {
+	at := path.Join("/api/v1", b.Resource, b.Name)
+	if b.namespace != "" {
+		at = path.Join("/api/v1/namespaces", b.namespace, b.Resource, b.Name)
+	}
+	notReady := r.cluster.Ready(ctx)
+	body, err := r.cluster.Get(ctx, at, nil, protocol.MaxObject)
+	switch {
+	case err == nil:
+		object, err := record.Parse(body)
+		if err != nil {
+			return err
+		}
+		return b.judge(object)
+	case notReady != nil:
+		return notReady
+	case apierrors.IsNotFound(err):
+		return b.judge(nil)
+	case apierrors.IsForbidden(err):
+		klog.V(1).InfoS("A grant lasts until it expires, as the cloud may not read what its token is bound to", "resource", b.Resource, "key", b.key())
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,108 @@
+package access
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"time"
+
+	"github.com/fxamacker/cbor/v2"
+	authenticationv1 "k8s.io/api/authentication/v1"
+
+	"github.com/metarelay/metarelay/internal/satoken"
+	"github.com/metarelay/metarelay/pkg/protocol"
+	"github.com/metarelay/metarelay/pkg/selector"
+)
+
+const (
+	macSize = 16
+	// A grant outlives the token that it was given for by grantExtra, so that a
+	// caller whose token rotates is not reviewed each time. One for a token that
+	// names no expiry lasts grantLifetime.
+	grantExtra    = 24 * time.Hour
+	grantLifetime = 30 * 24 * time.Hour
+)
+
+// tokenExtras tell one service account's tokens apart. Reviews leave them out, so
+// that one answer serves a DaemonSet's pods on every node.
+var tokenExtras = []string{"credential-id", "pod-name", "pod-uid", "node-name", "node-uid"}
+
+// user is an identity, as authorizers see it.
+type user struct {
+	Name   string              `cbor:"1,keyasint"`
+	UID    string              `cbor:"2,keyasint,omitempty"`
+	Groups []string            `cbor:"3,keyasint,omitempty"`
+	Extra  map[string][]string `cbor:"4,keyasint,omitempty"`
+}
+
+func userOf(info authenticationv1.UserInfo) user {
+	u := user{Name: info.Username, UID: info.UID, Groups: info.Groups, Extra: map[string][]string{}}
+	for key, values := range info.Extra {
+		u.Extra[key] = values
+	}
+	for _, key := range tokenExtras {
+		delete(u.Extra, "authentication.kubernetes.io/"+key)
+	}
+	return u
+}
+
+// NodeUser is the identity that a kubelet of this name would have.
+func NodeUser(node string) authenticationv1.UserInfo {
+	return authenticationv1.UserInfo{Username: "system:node:" + node, Groups: []string{"system:nodes", "system:authenticated"}}
+}
+
+// caller is a user, with the objects that their credential ends with.
+type caller struct {
+	User      user             `cbor:"1,keyasint"`
+	Namespace string           `cbor:"2,keyasint,omitempty"`
+	Bound     []satoken.Object `cbor:"3,keyasint,omitempty"`
+}
+
+// claims are what a grant says: that the node has shown this caller's credential.
+// What the caller may do is always the apiserver's word of today. Nodes store
+// grants, so the encoding must stay readable.
+type claims struct {
+	Caller caller         `cbor:"1,keyasint"`
+	Scope  protocol.Scope `cbor:"2,keyasint"`
+	// Expires is in Unix seconds. The node's own grants have 0, and do not expire.
+	Expires int64 `cbor:"3,keyasint,omitempty"`
+}
+
+func expired(at int64) bool { return at != 0 && time.Now().Unix() > at }
+
+var canonical, _ = cbor.CoreDetEncOptions().EncMode() // the options are valid
+
+func encode[T user | caller | claims](value T) []byte {
+	encoded, _ := canonical.Marshal(value) // plain fields only
+	return encoded
+}
+
+// identity is the same for one pod's successive tokens.
+func (c caller) identity() []byte {
+	sum := sha256.Sum256(encode(c))
+	return sum[:macSize]
+}
+
+func (r *Reviewer) mac(node string, body []byte) []byte {
+	mac := hmac.New(sha256.New, r.key)
+	mac.Write([]byte(node + "\x00"))
+	mac.Write(body)
+	return mac.Sum(nil)[:macSize]
+}
+
+func (r *Reviewer) sign(node string, c claims) []byte {
+	body := encode(c)
+	return append(r.mac(node, body), body...)
+}
+
+var errGrantExpired = protocol.ForeignGrant.Because("the grant has expired")
+
+func (r *Reviewer) verify(node string, grant []byte) (c claims, scope *selector.Selector, err error) {
+	if len(grant) < macSize || !hmac.Equal(grant[:macSize], r.mac(node, grant[macSize:])) || cbor.Unmarshal(grant[macSize:], &c) != nil {
+		return c, nil, protocol.ForeignGrant.Because("the grant was not given to this node by this cloud")
+	}
+	if expired(c.Expires) {
+		return c, nil, errGrantExpired
+	}
+	scope, err = selector.Parse(c.Scope)
+	return c, scope, err
+}

@@ -1,0 +1,145 @@
+package access
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/metarelay/metarelay/internal/record"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+const (
+	// RBAC is looked at each tick. A change is acted on a tick later, when the apiserver's authorizer has it too.
+	tick = 2 * time.Second
+	// pollEvery is for what cannot be watched: rights from other authorizers, and bound objects.
+	pollEvery = 10 * time.Second
+	// pollUpTo is how many bound objects of a resource are asked for one by one. More get an informer.
+	pollUpTo = 32
+	atOnce   = 8
+)
+
+var rbacResources = [...]string{"roles", "rolebindings", "clusterroles", "clusterrolebindings"}
+
+// rbacState is the version of each RBAC resource's last change, or 0 if it cannot be watched.
+type rbacState [len(rbacResources)]uint64
+
+func (r *Reviewer) rbac() (state rbacState) {
+	for i, resource := range rbacResources {
+		r.center.Inspect(rbacv1.SchemeGroupVersion.WithResource(resource), func(_ map[string]*record.Record, changed uint64) { state[i] = changed })
+	}
+	return state
+}
+
+// Run checks the grants in use again whenever something may have ended them, until ctx ends.
+func (r *Reviewer) Run(ctx context.Context) error {
+	var jobs errgroup.Group
+	jobs.Go(func() error {
+		for pause(ctx, pollEvery) {
+			r.sweepBindings(ctx)
+		}
+		return nil
+	})
+	seen, changed, polled := r.rbac(), false, time.Now()
+	for pause(ctx, tick) {
+		poll := time.Since(polled) >= pollEvery
+		if poll {
+			polled = time.Now()
+		}
+		blind := slices.Contains(seen[:], 0)
+		r.sweepRights(ctx, changed || blind && poll, poll)
+		now := r.rbac()
+		seen, changed = now, now != seen
+	}
+	return jobs.Wait()
+}
+
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (r *Reviewer) sweepRights(ctx context.Context, all, poll bool) {
+	due := map[rightKey]right{}
+	var expiring []*holder
+	r.mu.Lock()
+	if all {
+		r.sweeps++
+		r.decisions.forgetAll()
+	}
+	for key, held := range r.rights {
+		if all || held.unsure || poll && !held.may.fromRBAC {
+			due[key], held.unsure = *held, false
+		}
+		for h := range held.holders {
+			if poll && expired(h.expires) {
+				expiring = append(expiring, h)
+			}
+		}
+	}
+	r.mu.Unlock()
+	for _, h := range expiring {
+		h.end(errGrantExpired)
+	}
+	var checks errgroup.Group
+	checks.SetLimit(atOnce)
+	for key, held := range due {
+		checks.Go(func() error {
+			// A verb that is gained is found when a caller first uses it.
+			may, err := r.decisions.verbs(ctx, held.user, held.scope, held.may.verbs)
+			if err == nil {
+				r.update(key, may)
+				return nil
+			}
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			if still := r.rights[key]; still != nil {
+				still.unsure = true
+			}
+			return nil
+		})
+	}
+	_ = checks.Wait() // none fails
+}
+
+func (r *Reviewer) sweepBindings(ctx context.Context) {
+	byResource := map[schema.GroupVersionResource][]binding{}
+	r.mu.Lock()
+	for b := range r.bindings {
+		byResource[b.gvr()] = append(byResource[b.gvr()], b)
+	}
+	r.mu.Unlock()
+	var checks errgroup.Group
+	checks.SetLimit(atOnce)
+	for gvr, doubtful := range byResource {
+		look := r.center.Peek
+		if len(doubtful) > pollUpTo {
+			look = r.center.Inspect
+		}
+		look(gvr, func(objects map[string]*record.Record, _ uint64) {
+			doubtful = slices.DeleteFunc(doubtful, func(b binding) bool { return b.judge(objects[b.key()]) == nil })
+		})
+		for _, b := range doubtful {
+			checks.Go(func() error {
+				if err := r.confirm(ctx, b); protocol.CallerGone.Is(err) {
+					r.mu.Lock()
+					gone := holdersIn(r.bindings[b])
+					r.mu.Unlock()
+					for _, h := range gone {
+						h.end(err)
+					}
+				}
+				return nil
+			})
+		}
+	}
+	_ = checks.Wait() // none fails
+}

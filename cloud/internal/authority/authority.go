@@ -1,0 +1,139 @@
+// Package authority owns who may join: the relay's CA, the join tokens and the
+// nodes' certificates. All of its state is in Secrets of the relay's namespace.
+package authority
+
+import (
+	"context"
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/hkdf"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net/url"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/util/keyutil"
+
+	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+const (
+	caSecret   = "metarelay-ca"
+	caLifetime = 30 * 365 * 24 * time.Hour
+	// backdate allows for clocks that disagree.
+	backdate = time.Hour
+)
+
+// Authority is the CA, as loaded at the start.
+type Authority struct {
+	client    kubernetes.Interface
+	secrets   typedcorev1.SecretInterface
+	namespace string
+	cert      *x509.Certificate
+	key       crypto.Signer
+}
+
+// Open loads the CA, and makes it and the namespace if they are missing. Of
+// several processes that do so at once, all end up with the same CA.
+func Open(ctx context.Context, c *cluster.Cluster, namespace string) (*Authority, error) {
+	ctx, cancel := context.WithTimeout(ctx, cluster.Timeout)
+	defer cancel()
+	a := &Authority{client: c.Typed, secrets: c.Typed.CoreV1().Secrets(namespace), namespace: namespace}
+	secret, err := a.secrets.Get(cluster.Quiet(ctx), caSecret, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		if secret, err = a.create(ctx); apierrors.IsAlreadyExists(err) {
+			secret, err = a.secrets.Get(cluster.Quiet(ctx), caSecret, metav1.GetOptions{})
+		}
+	}
+	if _, unreachable := errors.AsType[*url.Error](err); unreachable {
+		return nil, fmt.Errorf("cannot reach the cluster at %s: %w", c.Config.Host, errors.Unwrap(err))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot load the CA from the cluster at %s: %w", c.Config.Host, err)
+	}
+	pair, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
+	if err == nil && !pair.Leaf.IsCA {
+		err = errors.New("its certificate may not sign others")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the Secret %s/%s holds no usable CA: %w", namespace, caSecret, err)
+	}
+	a.cert = pair.Leaf
+	a.key, _ = pair.PrivateKey.(crypto.Signer) // every key that tls parses is one
+	return a, nil
+}
+
+func (a *Authority) create(ctx context.Context) (*corev1.Secret, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: caSecret},
+		NotBefore: time.Now().Add(-backdate), NotAfter: time.Now().Add(caLifetime),
+		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		return nil, err
+	}
+	keyPEM, err := keyutil.MarshalPrivateKeyToPEM(key)
+	if err != nil {
+		return nil, err
+	}
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: caSecret},
+		Type:       corev1.SecretTypeTLS,
+		Data: map[string][]byte{
+			corev1.TLSCertKey:       pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}),
+			corev1.TLSPrivateKeyKey: keyPEM,
+		},
+	}
+	// The namespace comes second, so that a cloud whose namespace exists needs no right to make one.
+	created, err := a.secrets.Create(cluster.Quiet(ctx), secret, metav1.CreateOptions{})
+	if !apierrors.IsNotFound(err) {
+		return created, err
+	}
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: a.namespace}}
+	if _, err := a.client.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return nil, err
+	}
+	return a.secrets.Create(cluster.Quiet(ctx), secret, metav1.CreateOptions{})
+}
+
+// DeriveKey returns a secret key for one purpose, the same on every replica.
+func (a *Authority) DeriveKey(purpose string) ([]byte, error) {
+	der, err := x509.MarshalPKCS8PrivateKey(a.key)
+	if err != nil {
+		return nil, err
+	}
+	return hkdf.Key(sha256.New, der, nil, purpose, sha256.Size)
+}
+
+// ServingCertificate makes a certificate for this process. Its key is never stored.
+// The CA is part of the chain, since a joining node knows only its pin.
+func (a *Authority) ServingCertificate() (tls.Certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
+		Subject: pkix.Name{CommonName: protocol.ServerName}, DNSNames: []string{protocol.ServerName},
+		NotBefore: a.cert.NotBefore, NotAfter: a.cert.NotAfter,
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}, a.cert, key.Public(), a.key)
+	return tls.Certificate{Certificate: [][]byte{der, a.cert.Raw}, PrivateKey: key}, err
+}

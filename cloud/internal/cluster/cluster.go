@@ -1,0 +1,125 @@
+// Package cluster owns the cloud's own connection to the apiserver.
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/flowcontrol"
+	"k8s.io/klog/v2"
+)
+
+// Timeout bounds a short call, so that a node hears of a hung apiserver before its caller gives up.
+const Timeout = 8 * time.Second
+
+// Cluster holds clients that share one connection and one rate limit.
+type Cluster struct {
+	Config  *rest.Config
+	Typed   kubernetes.Interface
+	Dynamic dynamic.Interface
+
+	mu      sync.Mutex
+	readyAt time.Time
+}
+
+// LoadConfig finds the cluster as kubectl does, and in a pod as pods do.
+func LoadConfig(kubeconfig string) (*rest.Config, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = kubeconfig
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, fmt.Errorf("no cluster is configured: pass --kubeconfig, set %s, or run in a pod", clientcmd.RecommendedConfigPathEnvVar)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
+	}
+	return config, nil
+}
+
+// New makes the clients without calling the cluster.
+func New(config *rest.Config, qps float32, burst int) (*Cluster, error) {
+	c := &Cluster{Config: rest.CopyConfig(config)}
+	c.Config.UserAgent = "metarelay-cloud"
+	c.Config.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(qps, burst)
+	c.Config.WarningHandler = rest.NoWarnings{}
+	c.Config.Timeout = 0 // it would cut watches short
+	c.Config.DisableCompression = true
+	client, err := rest.HTTPClientFor(c.Config)
+	if err != nil {
+		return nil, fmt.Errorf("using the kubeconfig: %w", err)
+	}
+	if c.Typed, err = kubernetes.NewForConfigAndClient(c.Config, client); err != nil {
+		return nil, err
+	}
+	c.Dynamic, err = dynamic.NewForConfigAndClient(c.Config, client)
+	return c, err
+}
+
+// Quiet is for calls that carry a token or a Secret. It stops client-go from
+// logging bodies, which it does at high verbosity.
+func Quiet(ctx context.Context) context.Context { return klog.NewContext(ctx, klog.Logger{}) }
+
+// Request prepares a GET for JSON that is tried once.
+func (c *Cluster) Request(path string, query url.Values) *rest.Request {
+	request := c.Typed.Discovery().RESTClient().Get().AbsPath(path).SetHeader("Accept", "application/json").Timeout(0).MaxRetries(0)
+	for name := range query {
+		request.Param(name, query.Get(name))
+	}
+	return request
+}
+
+// Stream returns the body of a GET. Unlike a decoded call, it never logs the body.
+func (c *Cluster) Stream(ctx context.Context, path string, query url.Values) (io.ReadCloser, error) {
+	return c.Request(path, query).Stream(ctx)
+}
+
+// Get returns the body of a short GET, of at most limit bytes.
+func (c *Cluster) Get(ctx context.Context, path string, query url.Values, limit int64) ([]byte, error) {
+	return ReadAll(ctx, c.Request(path, query), limit)
+}
+
+// ReadAll runs a request under Timeout.
+func ReadAll(ctx context.Context, request *rest.Request, limit int64) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	body, err := request.Stream(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	return io.ReadAll(http.MaxBytesReader(nil, body, limit))
+}
+
+// Ready says whether the apiserver's "no" can be believed. While it starts, it
+// denies rights that exist and misses resources that exist. Ask before the
+// question whose answer is to be believed.
+func (c *Cluster) Ready(ctx context.Context) error {
+	c.mu.Lock()
+	recent := time.Since(c.readyAt) < time.Second
+	c.mu.Unlock()
+	if recent {
+		return nil
+	}
+	asked := time.Now()
+	_, err := c.Get(ctx, "/readyz", nil, 1<<20)
+	if apierrors.IsInternalError(err) {
+		return fmt.Errorf("the apiserver at %s is not ready", c.Config.Host)
+	}
+	if err != nil {
+		return fmt.Errorf("the apiserver at %s is not available: %w", c.Config.Host, err)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.readyAt = asked
+	return nil
+}

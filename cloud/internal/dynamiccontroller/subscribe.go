@@ -1,0 +1,198 @@
+package dynamiccontroller
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/internal/record"
+	"github.com/metarelay/metarelay/pkg/protocol"
+	"github.com/metarelay/metarelay/pkg/selector"
+)
+
+const (
+	// A chunk is cut to travel as about chunkTarget bytes, so that a link that
+	// drops every few seconds still gets whole chunks through.
+	chunkTarget = 16 << 10
+	firstChunk  = 64 << 10
+	maxChunk    = 1 << 20
+
+	// A handler that is behind a node gets lagGrace for events on their way, then bookmarkGrace to fetch a bookmark.
+	lagGrace      = 100 * time.Millisecond
+	bookmarkGrace = 6 * time.Second
+)
+
+// subscription brings one view up to date.
+type subscription struct {
+	center   *HandlerCenter
+	stream   *exchange.Stream
+	selector *selector.Selector
+	wants    chan *protocol.Want
+
+	// What the node holds once it has read all that was sent.
+	position position
+	compare  bool
+}
+
+// Subscribe catches a view up and leaves it live. The caller has checked the node's right to the scope.
+func (c *HandlerCenter) Subscribe(stream *exchange.Stream, request *protocol.Subscribe, scope *selector.Selector) error {
+	s := &subscription{
+		center: c, stream: stream, selector: scope, wants: make(chan *protocol.Want, 1),
+		position: position{request.Version, request.Digest}, compare: request.Compare,
+	}
+	stream.OnFrame(s.onFrame)
+	if request.Once && scope.Exact(selector.NameField) != "" && !c.has(scope.GVR()) {
+		return s.refresh(request)
+	}
+	h, err := c.acquire(stream.Context(), scope.GVR())
+	if err != nil {
+		return err
+	}
+	matcher, err := s.describe(h.resource, request)
+	if err != nil {
+		return err
+	}
+	if err := h.reach(stream.Context(), max(request.Version, request.Floor)); err != nil {
+		return err
+	}
+	l := &SelectorListener{stream: stream, selector: scope, matcher: matcher}
+	var polled atomic.Bool
+	stream.OnFrame(func(f protocol.Frame) {
+		if _, poll := f.(*protocol.Poll); !poll {
+			s.onFrame(f)
+		} else if !polled.Swap(true) {
+			go h.do(func() { polled.Store(false); h.report(l) }) //nolint:errcheck // an ended handler has told the node
+		}
+	})
+	// No events are held back while a snapshot travels: the history has them.
+	// If it does not by then, the next round has less to send.
+	for first := true; stream.Context().Err() == nil; first = false {
+		present, err := h.attach(l, s.position, first)
+		if present == nil {
+			if first && err == nil {
+				c.metrics.catchUps.WithLabelValues("replay").Inc()
+			}
+			return err
+		}
+		if err := s.send(present); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *subscription) onFrame(f protocol.Frame) {
+	if want, ok := f.(*protocol.Want); ok {
+		select {
+		case s.wants <- want:
+		default:
+		}
+	}
+}
+
+func (s *subscription) describe(resource *protocol.Resource, request *protocol.Subscribe) (*selector.Matcher, error) {
+	matcher, err := s.selector.Bind(resource)
+	if err == nil && resource.Sum() != request.Resource {
+		s.stream.Send(resource)
+	}
+	return matcher, unsupportedIf(err)
+}
+
+// refresh serves a dormant name, which is not worth an informer.
+func (s *subscription) refresh(request *protocol.Subscribe) error {
+	ctx, source := s.stream.Context(), api{s.center.cluster, s.selector.GVR()}
+	resource, err := source.describe(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err := s.describe(resource, request); err != nil {
+		return err
+	}
+	records, version, err := source.list(ctx, resource, s.selector)
+	if err != nil {
+		return err
+	}
+	if err := s.send(&snapshot{position{version, record.Digest(records)}, records}); err != nil {
+		return err
+	}
+	s.stream.Send(&protocol.Live{Version: version, Digest: s.position.digest})
+	return nil
+}
+
+// reach waits until the handler is as far as a node has been, unless the cluster
+// itself is not: then it was restored, and the node must go back.
+func (h *CommonResourceEventHandler) reach(ctx context.Context, version uint64) error {
+	within := func(grace time.Duration) error {
+		limited, cancel := context.WithTimeout(ctx, grace)
+		defer cancel()
+		return h.await(limited, func() bool { return h.version >= version })
+	}
+	if err := within(lagGrace); !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	if current, err := h.source.api.current(ctx); err != nil || current < version {
+		return err
+	}
+	signal(h.source.nudge)
+	if err := within(bookmarkGrace); !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	// A resource without a watch cache has no bookmarks. Only a new list helps.
+	signal(h.source.abandon)
+	return h.await(ctx, func() bool { return h.version >= version })
+}
+
+// send moves the node to a snapshot, sending only what it lacks.
+func (s *subscription) send(to *snapshot) error {
+	commit := &protocol.Commit{Version: to.version, Digest: to.digest}
+	method := "digest"
+	if s.position.version == 0 || s.position.digest != to.digest {
+		record.Sort(to.records)
+		missing := to.records
+		if s.compare {
+			method = "difference"
+			s.stream.Send(&protocol.Snapshot{Compare: true, Runs: record.Outline(to.records)})
+			select {
+			case want := <-s.wants:
+				missing, commit.Drop = record.Missing(to.records, want)
+			case <-s.stream.Context().Done():
+				return s.stream.Context().Err()
+			}
+		} else {
+			method = "full"
+			s.stream.Send(&protocol.Snapshot{})
+		}
+		if err := s.sendChunks(missing); err != nil {
+			return err
+		}
+	}
+	s.stream.Send(commit)
+	s.center.metrics.catchUps.WithLabelValues(method).Inc()
+	s.position, s.compare = to.position, len(to.records) > 0
+	return nil
+}
+
+// sendChunks keeps one chunk in the node's queue while it makes the next.
+func (s *subscription) sendChunks(records []*record.Record) error {
+	var previous chan struct{}
+	for budget := firstChunk; len(records) > 0; {
+		chunk, size := &protocol.Chunk{}, 0
+		for len(records) > 0 && (size == 0 || size+records[0].Size() <= budget) {
+			chunk.Objects, size, records = append(chunk.Objects, records[0].JSON), size+records[0].Size(), records[1:]
+		}
+		frame := protocol.Encode(chunk)
+		budget = min(max(size/len(frame), 1)*chunkTarget, maxChunk)
+		if previous != nil {
+			select {
+			case <-previous:
+			case <-s.stream.Context().Done():
+				return s.stream.Context().Err()
+			}
+		}
+		previous = make(chan struct{})
+		s.stream.SendEncoded(frame, previous)
+	}
+	return nil
+}

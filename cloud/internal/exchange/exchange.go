@@ -1,0 +1,111 @@
+// Package exchange is the controller's side of the bus. It turns the hub's
+// messages into streams, and runs a service for each stream that a node opens.
+package exchange
+
+import (
+	"context"
+	"errors"
+	"runtime/debug"
+	"sync"
+
+	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/pkg/messagelayer"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+// Address names a stream on one connection of one node. A session's number is never used again.
+type Address struct {
+	Session, Stream uint64
+}
+
+// Upstream is a frame from a node, on its way from the hub. Before the hub
+// forgets a stream, for whatever reason, it sends Cancel for it.
+type Upstream struct {
+	From Address
+	// Node is the name in the node's certificate.
+	Node string
+	// Opens marks a stream's first frame.
+	Opens bool
+	Frame protocol.Frame
+}
+
+// Delivery is a frame on its way to the hub, once for its whole audience.
+type Delivery struct {
+	To []Address
+	// Everyone sends the frame to every node's notice stream.
+	Everyone bool
+	Frame    protocol.Encoded
+	// Last mutes the audience's streams after this frame.
+	Last bool
+	// Sent, which needs an audience of one, is closed when the frame has left the hub's queue.
+	Sent chan<- struct{}
+}
+
+// Service answers a stream. Its error reaches the node as a Refusal. The stream
+// stays open after it returns, until the node closes it.
+type Service func(s *Stream, opening protocol.Frame) error
+
+// Exchange holds the open streams.
+type Exchange struct {
+	// Fixed.
+	hub     *messagelayer.Inbox[Delivery]
+	service Service
+
+	mu      sync.Mutex
+	streams map[Address]*Stream // nil once stopped
+	serving sync.WaitGroup
+}
+
+// New returns an exchange that answers through the hub's inbox.
+func New(hub *messagelayer.Inbox[Delivery], service Service) *Exchange {
+	return &Exchange{hub: hub, service: service, streams: map[Address]*Stream{}}
+}
+
+// Handle takes a message from the controller's inbox. It never blocks.
+func (e *Exchange) Handle(m Upstream) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s := e.streams[m.From]
+	_, cancelled := m.Frame.(*protocol.Cancel)
+	switch {
+	case m.Opens && e.streams != nil:
+		s = &Stream{Address: m.From, Node: m.Node, hub: e.hub}
+		s.ctx, s.cancel = context.WithCancel(context.Background())
+		e.streams[m.From] = s
+		e.serving.Go(func() { e.serve(s, m.Frame) })
+	case s == nil:
+	case cancelled:
+		s.cancel()
+		delete(e.streams, m.From)
+	default:
+		if handle := s.handle.Load(); handle != nil {
+			(*handle)(m.Frame)
+		}
+	}
+}
+
+// Run waits for ctx to end, then ends all streams and waits for their services.
+func (e *Exchange) Run(ctx context.Context) error {
+	<-ctx.Done()
+	e.mu.Lock()
+	for _, s := range e.streams {
+		s.cancel()
+	}
+	e.streams = nil
+	e.mu.Unlock()
+	e.serving.Wait()
+	return nil
+}
+
+func (e *Exchange) serve(s *Stream, opening protocol.Frame) {
+	defer func() {
+		if recover() != nil {
+			klog.ErrorS(nil, "A node's request caused a panic", "node", s.Node, "stack", string(debug.Stack()))
+			s.Refuse(errors.New("internal error in metarelay-cloud"))
+		}
+	}()
+	if err := e.service(s, opening); err != nil {
+		s.Refuse(err)
+	}
+}

@@ -1,0 +1,53 @@
+package exchange
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/metarelay/metarelay/pkg/messagelayer"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+// Stream is one conversation with one node.
+type Stream struct {
+	Address
+	Node string
+
+	hub    *messagelayer.Inbox[Delivery]
+	ctx    context.Context
+	cancel context.CancelFunc
+	handle atomic.Pointer[func(protocol.Frame)]
+}
+
+// Context ends with the stream.
+func (s *Stream) Context() context.Context { return s.ctx }
+
+// OnFrame sets who gets the node's further frames. handle must not block.
+func (s *Stream) OnFrame(handle func(protocol.Frame)) { s.handle.Store(&handle) }
+
+// Send queues a frame.
+func (s *Stream) Send(f protocol.Frame) { s.SendEncoded(protocol.Encode(f), nil) }
+
+// SendEncoded queues a frame. sent, if not nil, is closed when it has left the queue.
+func (s *Stream) SendEncoded(frame protocol.Encoded, sent chan<- struct{}) {
+	if s.ctx.Err() == nil {
+		s.hub.Send(Delivery{To: []Address{s.Address}, Frame: frame, Sent: sent})
+	}
+}
+
+// Refuse tells the node why the stream ends, and ends it.
+func (s *Stream) Refuse(err error) {
+	if s.ctx.Err() == nil {
+		s.hub.Send(Delivery{To: []Address{s.Address}, Frame: protocol.Encode(RefusalOf(err)), Last: true})
+	}
+	s.cancel()
+}
+
+// RefusalOf returns the Refusal in err. Any other error is taken to pass with time.
+func RefusalOf(err error) *protocol.Refusal {
+	if refusal, ok := errors.AsType[*protocol.Refusal](err); ok {
+		return refusal
+	}
+	return &protocol.Refusal{Reason: protocol.Unavailable, Message: err.Error()}
+}

@@ -1,0 +1,154 @@
+// Package hub is the cloud's end of the links. It admits nodes, passes their
+// frames up the bus, and gives each a bounded queue for what comes down.
+package hub
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/coder/websocket"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/cloud/internal/authority"
+	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/internal/link"
+	"github.com/metarelay/metarelay/internal/serve"
+	"github.com/metarelay/metarelay/pkg/messagelayer"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+const maxHeaderBytes = 16 << 10
+
+var errReplaced = errors.New("the node connected again")
+
+// Hub holds the nodes' sessions.
+type Hub struct {
+	// Fixed.
+	authority  *authority.Authority
+	controller *messagelayer.Inbox[exchange.Upstream]
+	count      func(received, sent int)
+	shed       prometheus.Counter
+
+	mu          sync.RWMutex
+	sessions    map[uint64]*session
+	byNode      map[string]*session
+	lastSession uint64
+	stopped     bool
+	running     sync.WaitGroup
+}
+
+// New returns a hub that passes frames to the controller's inbox.
+func New(a *authority.Authority, controller *messagelayer.Inbox[exchange.Upstream], registry prometheus.Registerer) *Hub {
+	h := &Hub{authority: a, controller: controller, sessions: map[uint64]*session{}, byNode: map[string]*session{}}
+	h.count = link.CountBytes(registry, "metarelay_cloud")
+	h.shed = promauto.With(registry).NewCounter(prometheus.CounterOpts{
+		Name: "metarelay_cloud_backlogs_dropped_total", Help: "Streams whose node fell so far behind that their backlog was dropped.",
+	})
+	promauto.With(registry).NewGaugeFunc(prometheus.GaugeOpts{Name: "metarelay_cloud_nodes", Help: "Nodes connected to this replica."}, func() float64 {
+		h.mu.RLock()
+		defer h.mu.RUnlock()
+		return float64(len(h.byNode))
+	})
+	return h
+}
+
+// Run serves nodes until ctx ends.
+func (h *Hub) Run(ctx context.Context, l net.Listener) error {
+	cert, err := h.authority.ServingCertificate()
+	if err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST "+protocol.JoinPath, h.join)
+	mux.HandleFunc("GET "+protocol.LinkPath, func(w http.ResponseWriter, r *http.Request) { h.connect(ctx, w, r) })
+	var http1 http.Protocols
+	http1.SetHTTP1(true)
+	err = serve.HTTP(ctx, &http.Server{
+		Handler: mux, MaxHeaderBytes: maxHeaderBytes, Protocols: &http1,
+		// The certificate is verified in connect, where a refusal can give its reason.
+		TLSConfig: &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{cert}, ClientAuth: tls.RequestClientCert, SessionTicketsDisabled: true},
+	}, l)
+	h.mu.Lock()
+	h.stopped = true
+	for _, s := range h.sessions {
+		s.stop(context.Canceled)
+	}
+	h.mu.Unlock()
+	h.running.Wait()
+	return err
+}
+
+// Deliver takes a message from the hub's inbox. It never waits for a node.
+func (h *Hub) Deliver(d exchange.Delivery) {
+	h.mu.RLock()
+	defer h.mu.RUnlock()
+	if d.Everyone {
+		for _, s := range h.sessions {
+			s.send(protocol.NoticeStream, &d)
+		}
+	}
+	for _, to := range d.To {
+		if s := h.sessions[to.Session]; s != nil {
+			s.send(to.Stream, &d)
+		}
+	}
+}
+
+func (h *Hub) connect(ctx context.Context, w http.ResponseWriter, r *http.Request) {
+	if len(r.TLS.PeerCertificates) == 0 {
+		refuse(w, r, "", authority.Denial("a node needs a certificate: join first"))
+		return
+	}
+	node, err := h.authority.Identify(r.TLS.PeerCertificates[0])
+	if err != nil {
+		refuse(w, r, r.TLS.PeerCertificates[0].Subject.CommonName, err)
+		return
+	}
+	offered := strings.Fields(strings.ReplaceAll(r.Header.Get("Sec-WebSocket-Protocol"), ",", " "))
+	if !slices.Contains(offered, protocol.Subprotocol) {
+		http.Error(w, fmt.Sprintf("this cloud speaks %s and the node %q: upgrade the older one", protocol.Subprotocol, offered), http.StatusUpgradeRequired)
+		return
+	}
+	ws, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{protocol.Subprotocol}})
+	if err != nil {
+		return // Accept has answered
+	}
+	h.start(ctx, node, ws, r.RemoteAddr)
+}
+
+// start runs a session in a goroutine of its own, which frees the request and the stack that the handshake grew.
+func (h *Hub) start(ctx context.Context, node string, ws *websocket.Conn, address string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.stopped {
+		_ = ws.CloseNow() // the node will try again
+		return
+	}
+	h.lastSession++
+	s := newSession(h, h.lastSession, node, ws)
+	ctx, s.stop = context.WithCancelCause(ctx)
+	if old := h.byNode[node]; old != nil {
+		old.stop(errReplaced)
+	}
+	h.sessions[s.id], h.byNode[node] = s, s
+	h.running.Go(func() {
+		klog.V(1).InfoS("A node connected", "node", node, "address", address)
+		err := s.run(ctx)
+		klog.V(1).InfoS("A node disconnected", "node", node, "cause", err)
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		delete(h.sessions, s.id)
+		if h.byNode[node] == s {
+			delete(h.byNode, node)
+		}
+	})
+}

@@ -1,0 +1,54 @@
+package hub
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/cloud/internal/authority"
+	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+const (
+	maxJoinBody = 16 << 10
+	joinTimeout = 30 * time.Second
+)
+
+func (h *Hub) join(w http.ResponseWriter, r *http.Request) {
+	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(joinTimeout)) // HTTP/1 supports it
+	var request protocol.JoinRequest
+	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxJoinBody)).Decode(&request); err != nil {
+		code := http.StatusBadRequest
+		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+			code = http.StatusRequestEntityTooLarge
+		}
+		http.Error(w, "the join request is not valid: "+err.Error(), code)
+		return
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), cluster.Timeout)
+	defer cancel()
+	cert, err := h.authority.Join(ctx, strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), request)
+	if err != nil {
+		refuse(w, r, request.Node, err)
+		return
+	}
+	klog.InfoS("A node joined", "node", request.Node, "address", r.RemoteAddr)
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(protocol.JoinResponse{Certificate: cert}) // a node that misses it joins again
+}
+
+// refuse answers 401 to what is final, and 503 to what is not.
+func refuse(w http.ResponseWriter, r *http.Request, node string, err error) {
+	klog.InfoS("Refused a node", "node", node, "address", r.RemoteAddr, "path", r.URL.Path, "reason", err.Error())
+	if denial, ok := errors.AsType[authority.Denial](err); ok {
+		http.Error(w, string(denial), http.StatusUnauthorized)
+		return
+	}
+	http.Error(w, "the cloud cannot check this now; its log says why", http.StatusServiceUnavailable)
+}
