@@ -1,0 +1,71 @@
+// Command metarelay-edge is a beehive host with nothing but the relay's node side in it.
+package main
+
+import (
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/metarelay/metarelay/edge"
+	"github.com/metarelay/metarelay/internal/command"
+	"github.com/metarelay/metarelay/pkg/messagelayer"
+)
+
+func main() { os.Exit(command.Main(newCommand())) }
+
+func newCommand() *cobra.Command {
+	config := edge.DefaultConfig()
+	root := &cobra.Command{
+		Use:   "metarelay-edge --cloud HOST:PORT --node-name NAME [--token TOKEN]",
+		Short: "Serve the Kubernetes API to the pods of an edge node, online and offline",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			relay, err := edge.Register(config)
+			if err != nil {
+				return err
+			}
+			return messagelayer.Host(cmd.Context(), relay.Wait)
+		},
+	}
+	flags := root.Flags()
+	flags.StringSliceVar(&config.Cloud, "cloud", nil, "addresses of metarelay-cloud, tried in turn")
+	flags.StringVar(&config.NodeName, "node-name", "", "this node's name")
+	flags.StringVar(&config.Token, "token", "", "join token, needed until the node has joined")
+	flags.StringVar(&config.TokenFile, "token-file", "", "file that holds the join token")
+	flags.StringVar(&config.DataDir, "data-dir", config.DataDir, "directory of the node's identity and database")
+	flags.StringVar(&config.Listen, "listen", config.Listen, "HTTPS address of the Kubernetes API")
+	flags.StringVar(&config.InsecureListen, "insecure-listen", "", "loopback address of a plain HTTP API that acts as the node (default off)")
+	root.PersistentFlags().StringVar(&config.AdminListen, "admin-listen", config.AdminListen, "address of health checks and metrics; empty turns them off")
+	flags.StringArrayVar(&config.Views, "view", nil, "API path, with selectors, of a view that is always held; may be repeated")
+	flags.DurationVar(&config.ViewIdleTime, "view-idle-time", config.ViewIdleTime, "how long a view stays live without a reader")
+	flags.DurationVar(&config.ResyncPeriod, "resync-period", config.ResyncPeriod, "each view is checked after between one and two of these")
+	flags.Var((*byteSize)(&config.DiskBudget), "disk-budget", "most JSON that all views together may hold")
+	flags.BoolVar(&config.ConsistentReads, "consistent-reads", false, "while connected, send reads without a resourceVersion to the apiserver")
+	flags.DurationVar(&config.OfflineTokenGrace, "offline-token-grace", config.OfflineTokenGrace, "how long a token that expires in an outage goes on working")
+	flags.IntVar(&config.MaxViews, "max-views", config.MaxViews, "most views in use at once")
+	flags.IntVar(&config.MaxViewsPerCaller, "max-views-per-caller", config.MaxViewsPerCaller, "most of those that one user has opened")
+	flags.IntVar(&config.MaxWatches, "max-watches", config.MaxWatches, "most open watches")
+	flags.IntVar(&config.MaxWatchesPerCaller, "max-watches-per-caller", config.MaxWatchesPerCaller, "most open watches of one user")
+	return root
+}
+
+// byteSize is a flag written as Kubernetes writes sizes.
+type byteSize int64
+
+func (b *byteSize) Type() string { return "size" }
+
+func (b *byteSize) String() string {
+	return resource.NewQuantity(int64(*b), resource.BinarySI).String()
+}
+
+func (b *byteSize) Set(text string) error {
+	// "512m" is half a byte, and never what is meant.
+	size, err := resource.ParseQuantity(text)
+	if err != nil || text[len(text)-1] == 'm' {
+		return errors.New("expected a size such as 512Mi, 2Gi or 500M")
+	}
+	*b = byteSize(size.Value())
+	return nil
+}

@@ -1,0 +1,165 @@
+// Package edge adds metarelay's node side to a beehive host, such as EdgeCore.
+package edge
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/edge/internal/access"
+	"github.com/metarelay/metarelay/edge/internal/datadir"
+	"github.com/metarelay/metarelay/edge/internal/discovery"
+	"github.com/metarelay/metarelay/edge/internal/hub"
+	"github.com/metarelay/metarelay/edge/internal/identity"
+	"github.com/metarelay/metarelay/edge/internal/metaserver"
+	"github.com/metarelay/metarelay/edge/internal/store"
+	"github.com/metarelay/metarelay/edge/internal/uplink"
+	"github.com/metarelay/metarelay/edge/internal/view"
+	"github.com/metarelay/metarelay/internal/admin"
+	"github.com/metarelay/metarelay/internal/serve"
+	"github.com/metarelay/metarelay/pkg/messagelayer"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+// Relay is a registered node side.
+type Relay struct{ layer *messagelayer.Layer }
+
+// Wait blocks until the relay has stopped, because beehive was cancelled or with an error.
+func (r *Relay) Wait() error { return r.layer.Wait() }
+
+// Register checks the settings, opens the data directory and the ports, and
+// registers the relay's modules. Call it before beehive starts. It needs no cloud.
+func Register(config Config) (*Relay, error) {
+	checked, err := config.check()
+	if err != nil {
+		return nil, err
+	}
+	n := &node{settings: checked, registry: admin.NewRegistry(), layer: messagelayer.New("metarelay-edge")}
+	if err = n.open(); err == nil {
+		err = n.assemble()
+	}
+	if err == nil {
+		err = n.layer.Register()
+	}
+	if err != nil {
+		n.close()
+		return nil, err
+	}
+	return &Relay{n.layer}, nil
+}
+
+// node is the parts of one node.
+type node struct {
+	*settings
+	registry *prometheus.Registry
+	layer    *messagelayer.Layer
+
+	dir                              *datadir.Dir
+	store                            *store.Store
+	stored                           []store.View
+	ports                            serve.Listeners
+	securePort, plainPort, adminPort net.Listener
+}
+
+func (n *node) open() (err error) {
+	if n.dir, err = datadir.Open(n.DataDir); err != nil {
+		return err
+	}
+	if n.securePort, err = n.ports.Open("--listen", n.Listen); err != nil {
+		return err
+	}
+	if n.plainPort, err = n.ports.Open("--insecure-listen", n.InsecureListen); err != nil {
+		return err
+	}
+	if n.adminPort, err = n.ports.Open("--admin-listen", n.AdminListen); err != nil {
+		return err
+	}
+	n.store, n.stored, err = store.Open(n.dir.Path("metarelay.db"), n.registry)
+	return err
+}
+
+func (n *node) close() {
+	n.ports.Close()
+	if n.store != nil {
+		n.store.Close()
+	}
+	if n.dir != nil {
+		n.dir.Close()
+	}
+}
+
+func (n *node) assemble() error {
+	toHub := messagelayer.NewInbox[uplink.Outbound](n.layer, "hub")
+	toMetaserver := messagelayer.NewInbox[uplink.Inbound](n.layer, "metaserver")
+	link, err := hub.New(hub.Options{
+		Addresses: n.addresses, NodeName: n.NodeName, Dir: n.dir, Token: n.joinToken, Deliver: toMetaserver.Send, Registry: n.registry,
+	})
+	if err != nil {
+		return err
+	}
+	callerKey, err := n.dir.Key("callers.key")
+	if err != nil {
+		return err
+	}
+	bound, _ := n.securePort.Addr().(*net.TCPAddr)
+	certificate, err := identity.SelfSigned(n.dir, identity.ServingAddresses(bound.IP))
+	if err != nil {
+		return err
+	}
+	var lastOnline time.Time
+	for _, v := range n.stored {
+		if v.CurrentAt.After(lastOnline) {
+			lastOnline = v.CurrentAt
+		}
+	}
+
+	up := uplink.New(toHub.Send)
+	promauto.With(n.registry).NewGaugeFunc(prometheus.GaugeOpts{Name: "metarelay_edge_link_up", Help: "1 while the cloud answers."}, func() float64 {
+		if up.Online() {
+			return 1
+		}
+		return 0
+	})
+	documents := discovery.New(n.store, up)
+	guard := access.NewGuard(access.Options{
+		NodeName: n.NodeName, Key: callerKey, Grace: n.OfflineTokenGrace, LastOnline: lastOnline,
+		Keys: func() []byte { return documents.Get(protocol.KeysPath, runtime.ContentTypeJSON) },
+	}, n.store, up)
+	views := view.NewManager(view.Options{
+		IdleTime: n.ViewIdleTime, ResyncPeriod: n.ResyncPeriod, DiskBudget: n.DiskBudget,
+		MaxViews: n.MaxViews, MaxViewsPerCaller: n.MaxViewsPerCaller, Held: n.held, Registry: n.registry,
+	}, n.store, n.stored, up, guard)
+	api := metaserver.New(metaserver.Options{
+		Views: views, Guard: guard, Discovery: documents, Uplink: up, LastOnline: lastOnline, ConsistentReads: n.ConsistentReads,
+		MaxWatches: n.MaxWatches, MaxWatchesPerCaller: n.MaxWatchesPerCaller, Registry: n.registry,
+	})
+	secure := &http.Server{Handler: api.Secure(), MaxHeaderBytes: metaserver.MaxHeaderBytes, TLSConfig: &tls.Config{
+		MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{*certificate},
+	}}
+	plain := &http.Server{Handler: api.Plain(), MaxHeaderBytes: metaserver.MaxHeaderBytes}
+	status := &http.Server{Handler: admin.Handler(n.registry,
+		[]admin.Check{{Name: "store", Probe: n.store.Health}}, []admin.Check{{Name: "joined", Probe: link.Joined}})}
+
+	toHub.Serve(link.Handle, link.Run)
+	toMetaserver.Serve(up.Handle, func(ctx context.Context) error {
+		defer n.close()
+		klog.InfoS("Serving the Kubernetes API", "address", n.securePort.Addr().String(), "views", len(n.stored))
+		jobs, ctx := errgroup.WithContext(ctx)
+		for _, run := range []func(context.Context) error{n.store.Run, documents.Run, guard.Run, views.Run} {
+			jobs.Go(func() error { return run(ctx) })
+		}
+		jobs.Go(func() error { return serve.HTTP(ctx, secure, n.securePort) })
+		jobs.Go(func() error { return serve.HTTP(ctx, plain, n.plainPort) })
+		jobs.Go(func() error { return serve.HTTP(ctx, status, n.adminPort) })
+		return jobs.Wait()
+	})
+	return nil
+}

@@ -1,0 +1,93 @@
+// Package datadir owns the node's data directory: that one process has it, that
+// it is private, and that a small file in it is either whole or absent.
+package datadir
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// Dir is a locked data directory.
+type Dir struct {
+	path string
+	lock *os.File
+}
+
+// Open makes the directory if it is missing, and locks it until Close or the process's end.
+func Open(path string) (*Dir, error) {
+	d := &Dir{path: path}
+	err := os.MkdirAll(path, 0o700)
+	if err == nil {
+		const writeAndSearch = 3
+		err = syscall.Access(path, writeAndSearch)
+	}
+	if err == nil {
+		d.lock, err = os.OpenFile(d.Path("lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot write to the data directory %s: %w", path, err)
+	}
+	if err := syscall.Flock(int(d.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		d.Close()
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			return nil, fmt.Errorf("the data directory %s is in use by another metarelay-edge", path)
+		}
+		return nil, fmt.Errorf("cannot lock the data directory %s: %w", path, err)
+	}
+	// This fails for a directory of another user, where the files' own modes must do.
+	_ = os.Chmod(path, 0o700) //nolint:gosec // a directory needs its search bit
+	return d, nil
+}
+
+// Close unlocks the directory.
+func (d *Dir) Close() { _ = d.lock.Close() }
+
+// Path returns the path of a file in the directory.
+func (d *Dir) Path(name string) string { return filepath.Join(d.path, name) }
+
+// Read returns nil for a file that does not exist.
+func (d *Dir) Read(name string) ([]byte, error) {
+	content, err := os.ReadFile(d.Path(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return content, err
+}
+
+// Write replaces a file, and returns when the new one would survive a power cut.
+func (d *Dir) Write(name string, content []byte) error {
+	temporary := d.Path(name + ".new")
+	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return errors.Join(err, os.Remove(temporary))
+	}
+	if err := os.Rename(temporary, d.Path(name)); err != nil {
+		return err
+	}
+	parent, err := os.Open(d.path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(parent.Sync(), parent.Close())
+}
+
+// Key returns the random key in a file, which it makes on first use.
+func (d *Dir) Key(name string) ([]byte, error) {
+	const size = 32
+	key, err := d.Read(name)
+	if err != nil || len(key) == size {
+		return key, err
+	}
+	key = make([]byte, size)
+	rand.Read(key)
+	return key, d.Write(name, key)
+}

@@ -1,0 +1,125 @@
+package hub
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"unicode"
+
+	"github.com/coder/websocket"
+
+	"github.com/metarelay/metarelay/edge/internal/identity"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+const maxAnswer = 16 << 10
+
+// refusedError is the cloud's final word on a token or a certificate.
+type refusedError string
+
+func (e refusedError) Error() string { return string(e) }
+
+func refused(err error) bool {
+	_, is := errors.AsType[refusedError](err)
+	return is || errors.Is(err, identity.ErrOtherCloud)
+}
+
+// newClient returns a client that talks only to the pinned cloud, by any name or address.
+func newClient(address, pin string, certificates ...tls.Certificate) *http.Client {
+	// The heartbeats make TCP's keep-alives a waste of a metered link.
+	dialer := &net.Dialer{KeepAlive: -1}
+	transport := &http.Transport{
+		Proxy: http.ProxyFromEnvironment, DialContext: dialer.DialContext, DisableKeepAlives: true, DisableCompression: true,
+		TLSClientConfig: &tls.Config{
+			MinVersion: tls.VersionTLS13, Certificates: certificates,
+			InsecureSkipVerify: true, //nolint:gosec // VerifyConnection checks the pin instead of the host name
+			VerifyConnection: func(state tls.ConnectionState) error {
+				_, err := identity.VerifyCloud(state.PeerCertificates, pin)
+				return err
+			},
+		},
+	}
+	if proxy, _ := transport.Proxy(&http.Request{URL: &url.URL{Scheme: "https", Host: address}}); proxy != nil && proxy.Scheme == "https" {
+		// The proxy's own certificate is checked in the usual way.
+		transport.DialTLSContext = (&tls.Dialer{NetDialer: dialer}).DialContext
+	}
+	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+}
+
+func (h *Hub) dial(ctx context.Context, address string) (*websocket.Conn, error) {
+	ws, response, err := websocket.Dial(ctx, "wss://"+address+protocol.LinkPath, &websocket.DialOptions{ //nolint:bodyclose // Dial closes it
+		HTTPClient: newClient(address, h.node.Pin(), h.node.Certificate), Subprotocols: []string{protocol.Subprotocol},
+	})
+	if err != nil && response != nil {
+		return nil, answerError(response)
+	}
+	return ws, plainCause(err)
+}
+
+// join trades the token for an identity, and stores it.
+func (h *Hub) join(ctx context.Context, address string, token protocol.JoinToken) error {
+	pending, err := identity.NewRequest(&x509.CertificateRequest{})
+	if err != nil {
+		return err
+	}
+	body, err := json.Marshal(protocol.JoinRequest{Node: h.options.NodeName, CSR: pending.CSR})
+	if err != nil {
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://"+address+protocol.JoinPath, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Authorization", "Bearer "+token.Text())
+	response, err := newClient(address, token.CA).Do(request)
+	if errors.Is(err, identity.ErrOtherCloud) {
+		return refusedError("the join token is for another cloud: the server's CA is not the one that the token pins")
+	}
+	if err != nil {
+		return plainCause(err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return answerError(response)
+	}
+	var answer protocol.JoinResponse
+	if err := json.NewDecoder(io.LimitReader(response.Body, maxAnswer)).Decode(&answer); err != nil {
+		return err
+	}
+	node, err := pending.Complete(h.options.Dir, answer.Certificate, response.TLS.PeerCertificates[1])
+	if err == nil {
+		h.node = node
+	}
+	return err
+}
+
+func answerError(response *http.Response) error {
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 1024)) // the status says enough without it
+	text := strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return -1
+	}, string(body))
+	if response.StatusCode == http.StatusUnauthorized {
+		return refusedError(text)
+	}
+	return fmt.Errorf("the cloud answered %d: %s", response.StatusCode, text)
+}
+
+// plainCause drops the wrappers that only repeat the address.
+func plainCause(err error) error {
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		return wrapped.Err
+	}
+	return err
+}

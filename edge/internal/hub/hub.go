@@ -1,0 +1,218 @@
+// Package hub is the node's end of the link. It joins, dials and redials the
+// cloud, and passes frames between the link and the bus.
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/coder/websocket"
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/semaphore"
+	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/edge/internal/datadir"
+	"github.com/metarelay/metarelay/edge/internal/identity"
+	"github.com/metarelay/metarelay/edge/internal/uplink"
+	"github.com/metarelay/metarelay/internal/link"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+const (
+	// Attempts begin between firstPause and maxPause apart, less a random part of up to half.
+	firstPause     = 250 * time.Millisecond
+	maxPause       = 14 * time.Second
+	attemptTimeout = maxPause
+	// steady is how long a connection must last for the pauses to start short again.
+	steady = time.Second
+
+	// maxUnread bounds the frames that are received and not yet taken. Beyond it, the cloud is held back.
+	maxUnread = 8 << 20
+)
+
+// Options are a hub's settings.
+type Options struct {
+	Addresses []string
+	NodeName  string
+	Dir       *datadir.Dir
+	// Token returns the join token. It is asked only while the node has no identity that the cloud takes.
+	Token func() (protocol.JoinToken, error)
+	// Deliver sends to the metaserver's inbox.
+	Deliver  func(uplink.Inbound)
+	Registry prometheus.Registerer
+}
+
+// Hub keeps the node connected.
+type Hub struct {
+	// Fixed.
+	options Options
+	count   func(received, sent int)
+	unread  *semaphore.Weighted
+
+	// Owned by Run.
+	node        *identity.Node
+	lastSession uint64
+	lastProblem string
+
+	current atomic.Pointer[session]
+	joined  atomic.Bool
+}
+
+type session struct {
+	id   uint64
+	conn *link.Conn
+	stop context.CancelCauseFunc
+}
+
+// New loads the node's identity, and fails if there is neither that nor a token.
+func New(options Options) (*Hub, error) {
+	node, err := identity.Load(options.Dir, options.NodeName)
+	if err != nil {
+		return nil, err
+	}
+	if node == nil {
+		if _, err := options.Token(); err != nil {
+			return nil, fmt.Errorf("this node has not joined yet: %w", err)
+		}
+	}
+	h := &Hub{options: options, node: node, count: link.CountBytes(options.Registry, "metarelay_edge"), unread: semaphore.NewWeighted(maxUnread)}
+	h.joined.Store(node != nil)
+	return h, nil
+}
+
+// Joined returns an error until the node has an identity.
+func (h *Hub) Joined() error {
+	if !h.joined.Load() {
+		return errors.New("the node has not joined yet")
+	}
+	return nil
+}
+
+// Handle takes a message from the hub's inbox. One for an earlier connection is dropped.
+func (h *Hub) Handle(m uplink.Outbound) {
+	s := h.current.Load()
+	switch {
+	case s == nil || s.id != m.Session:
+	case m.Frame == nil:
+		s.conn.Probe()
+	default:
+		if m.Closes {
+			s.conn.Drop(m.Stream)
+		}
+		if s.conn.Send(m.Stream, m.Frame, nil) != 0 {
+			s.stop(errors.New("the cloud does not take what the node sends"))
+		}
+	}
+}
+
+// Run connects until ctx ends. It fails only if a node without an identity is refused one.
+func (h *Hub) Run(ctx context.Context) error {
+	pause := firstPause
+	for turn := 0; ctx.Err() == nil; {
+		address, began := h.options.Addresses[turn%len(h.options.Addresses)], time.Now()
+		ws, err := h.connect(ctx, address)
+		switch {
+		case err == nil:
+			connected := time.Now()
+			h.serve(ctx, address, ws)
+			if time.Since(connected) > steady {
+				pause, began = firstPause, time.Now()
+			}
+		case h.node == nil && refused(err):
+			return fmt.Errorf("cannot join the cloud at %s: %w", address, err)
+		case ctx.Err() == nil:
+			h.report(address, err)
+			turn++
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Until(began.Add(pause - rand.N(pause/2)))): //nolint:gosec // jitter
+		}
+		if turn%len(h.options.Addresses) == 0 || err == nil {
+			pause = min(2*pause, maxPause)
+		}
+	}
+	return nil
+}
+
+// report logs a problem once, not at each attempt.
+func (h *Hub) report(address string, err error) {
+	if problem := fmt.Sprintf("%T", err); problem != h.lastProblem || klog.V(1).Enabled() {
+		h.lastProblem = problem
+		klog.ErrorS(err, "Cannot connect to the cloud; trying on", "address", address)
+	}
+	h.options.Deliver(uplink.Inbound{State: &uplink.State{Problem: err.Error()}})
+}
+
+func (h *Hub) connect(ctx context.Context, address string) (*websocket.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	var refusal error
+	if h.node != nil {
+		ws, err := h.dial(ctx, address)
+		if !refused(err) {
+			return ws, err
+		}
+		refusal = err
+	}
+	token, err := h.options.Token()
+	if err == nil {
+		err = h.join(ctx, address, token)
+	}
+	if err != nil && refusal != nil {
+		return nil, refusedError(fmt.Sprintf("%v; the node needs a new join token (%v)", refusal, err))
+	}
+	if err != nil {
+		return nil, err
+	}
+	h.joined.Store(true)
+	klog.InfoS("Joined the cloud", "address", address, "node", h.options.NodeName)
+	return h.dial(ctx, address)
+}
+
+func (h *Hub) serve(ctx context.Context, address string, ws *websocket.Conn) {
+	h.lastSession++
+	h.lastProblem = ""
+	s := &session{id: h.lastSession}
+	running, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	announce := func(stalled bool) {
+		h.options.Deliver(uplink.Inbound{State: &uplink.State{Session: s.id, Address: address, Stalled: stalled, Heard: s.conn.Heard()}})
+	}
+	s.stop, s.conn = stop, link.New(ws, link.Options{
+		ReceiveLimit: protocol.MaxDownstream, SendLimit: protocol.MaxUpstream, Count: h.count, Stalled: announce,
+		Receive: func(stream uint64, frame protocol.Encoded) error { return h.receive(running, stream, frame) },
+	})
+	h.current.Store(s)
+	klog.InfoS("Connected to the cloud", "address", address)
+	announce(false)
+	err := s.conn.Run(running)
+	h.current.Store(nil)
+	h.options.Deliver(uplink.Inbound{State: &uplink.State{Heard: s.conn.Heard(), Problem: err.Error()}})
+	if ctx.Err() == nil {
+		klog.InfoS("Lost the link to the cloud", "address", address, "cause", err.Error())
+	}
+}
+
+func (h *Hub) receive(ctx context.Context, stream uint64, encoded protocol.Encoded) error {
+	// The constant stands for what a small frame costs once decoded.
+	weight := int64(min(encoded.Size()+256, maxUnread))
+	if err := h.unread.Acquire(ctx, weight); err != nil {
+		return err
+	}
+	taken := func() { h.unread.Release(weight) }
+	frame, err := protocol.Decode(encoded, protocol.MaxDownstream)
+	if err != nil {
+		taken()
+		if errors.Is(err, protocol.ErrUnknownFrame) {
+			return nil
+		}
+		return err
+	}
+	h.options.Deliver(uplink.Inbound{Stream: stream, Frame: frame, Taken: taken})
+	return nil
+}

@@ -1,0 +1,89 @@
+package metaserver
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/munnerz/goautoneg"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/metarelay/metarelay/edge/internal/access"
+	"github.com/metarelay/metarelay/edge/internal/render"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+// document serves discovery and the version from the node's copy, and forwards other paths.
+func (c *call) document() error {
+	path := strings.TrimSuffix(c.r.URL.Path, "/")
+	root := path == "/api" || path == "/apis"
+	if !root && path != "/version" && !strings.HasPrefix(path, "/api/") && !strings.HasPrefix(path, "/apis/") {
+		return c.forward(nil)
+	}
+	if c.credential == (access.Credential{}) {
+		return c.forward(apierrors.NewUnauthorized("Unauthorized"))
+	}
+	if _, err := c.authorize("", nil, !c.Discovery.Empty()); err != nil {
+		return err
+	}
+	// A client that reads one group's document again may be waiting for a new CRD.
+	refreshed := c.Discovery.Refresh(c.ctx())
+	if refreshed != nil && c.Discovery.Empty() {
+		return c.forward(refreshed)
+	}
+	format, contentType := render.Plain(c.r), runtime.ContentTypeJSON
+	if root && wantsAggregated(c.r) && c.Discovery.Get(path, protocol.AggregatedDiscovery) != nil {
+		contentType = protocol.AggregatedDiscovery
+	}
+	text := c.Discovery.Get(path, contentType)
+	if text == nil {
+		return c.missingDocument(path)
+	}
+	if link, _ := c.Uplink.State(); !link.Online() && link.Heard.IsZero() {
+		c.warnStale(c.LastOnline)
+	} else if !link.Online() {
+		c.warnStale(link.Heard)
+	}
+	c.answers.WithLabelValues("node").Inc()
+	if path == "/version" {
+		c.respond(http.StatusOK, contentType, render.Pieces{text})
+		return nil
+	}
+	body, err := format.Document(text)
+	if err != nil {
+		return err
+	}
+	if contentType == protocol.AggregatedDiscovery {
+		tag := fmt.Sprintf(`"%X"`, protocol.DigestOf(text).Hash())
+		c.w.Header().Set("Etag", tag)
+		c.w.Header().Set("Vary", "Accept")
+		c.w.Header().Set("Cache-Control", "public")
+		if c.r.Header.Get("If-None-Match") == tag {
+			c.w.WriteHeader(http.StatusNotModified)
+			return nil
+		}
+	}
+	c.respond(http.StatusOK, format.ContentType()+strings.TrimPrefix(contentType, runtime.ContentTypeJSON), body)
+	return nil
+}
+
+func wantsAggregated(r *http.Request) bool {
+	for _, clause := range goautoneg.ParseAccept(r.Header.Get("Accept")) {
+		if p := clause.Params; p["g"] == "apidiscovery.k8s.io" && p["v"] == "v2" && p["as"] == "APIGroupDiscoveryList" {
+			return true
+		} else if p["as"] == "" {
+			return false
+		}
+	}
+	return false
+}
+
+// missingDocument tells a group that does not exist from one whose server did not answer the cloud.
+func (c *call) missingDocument(path string) error {
+	if c.Discovery.Lists(strings.TrimPrefix(path, "/apis/")) {
+		return c.forward(errors.New("the node has no copy of this group's discovery"))
+	}
+	return c.forward(noSuchResource())
+}

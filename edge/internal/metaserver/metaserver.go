@@ -1,0 +1,180 @@
+// Package metaserver is the Kubernetes API as pods on the node see it. It answers
+// reads from views, and forwards what it cannot answer exactly.
+package metaserver
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/metarelay/metarelay/edge/internal/access"
+	"github.com/metarelay/metarelay/edge/internal/discovery"
+	"github.com/metarelay/metarelay/edge/internal/uplink"
+	"github.com/metarelay/metarelay/edge/internal/view"
+)
+
+const (
+	// MaxHeaderBytes bounds a request's line and headers, as in the apiserver.
+	MaxHeaderBytes = 1 << 20
+	// requestTimeout is how long a read waits for its view. The view goes on arriving after that.
+	requestTimeout = time.Minute
+)
+
+// Options are a server's parts and settings.
+type Options struct {
+	Views     *view.Manager
+	Guard     *access.Guard
+	Discovery *discovery.Cache
+	Uplink    *uplink.Uplink
+	// LastOnline is when the node last heard from the cloud before it started.
+	LastOnline time.Time
+	// ConsistentReads sends reads without a version to the apiserver while the link is up.
+	ConsistentReads                 bool
+	MaxWatches, MaxWatchesPerCaller int
+	Registry                        prometheus.Registerer
+}
+
+// Server holds what requests share.
+type Server struct {
+	Options
+	watches    *watchCounts
+	refusals   *prometheus.CounterVec
+	answers    *prometheus.CounterVec
+	refusalLog refusalLog
+}
+
+var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")} //nolint:staticcheck // its fields have that type
+
+// New returns a server.
+func New(options Options) *Server {
+	with := promauto.With(options.Registry)
+	return &Server{
+		Options: options, refusalLog: newRefusalLog(),
+		watches: &watchCounts{byCaller: map[string]int{}, gauge: with.NewGauge(prometheus.GaugeOpts{Name: "metarelay_edge_watchers", Help: "Open watches."})},
+		refusals: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "metarelay_edge_refusals_total", Help: "Requests that the node itself refused, by status code.",
+		}, []string{"code"}),
+		answers: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "metarelay_edge_answers_total", Help: "Requests answered, by where the answer came from.",
+		}, []string{"source"}),
+	}
+}
+
+// Secure is the handler for callers with bearer tokens.
+func (s *Server) Secure() http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var credential access.Credential
+		if parts := strings.SplitN(strings.TrimSpace(r.Header.Get("Authorization")), " ", 3); len(parts) > 1 && strings.EqualFold(parts[0], "bearer") {
+			credential.Token = parts[1]
+		}
+		(&call{Server: s, w: w, r: r, credential: credential}).serve()
+	})
+}
+
+// Plain is the handler that acts as the node.
+func (s *Server) Plain() http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		c := &call{Server: s, w: w, r: r, credential: access.Credential{AsNode: true}}
+		// A web page can make a browser on the node call loopback, but not without one of these signs.
+		host, _, err := net.SplitHostPort(r.Host)
+		if err != nil {
+			host = strings.Trim(r.Host, "[]")
+		}
+		switch {
+		case !strings.EqualFold(host, "localhost") && !net.ParseIP(host).IsLoopback():
+			c.fail(status(http.StatusForbidden, metav1.StatusReasonForbidden, fmt.Sprintf("the plain endpoint answers to loopback only, not to host %q", r.Host)))
+		case r.Header.Get("Origin") != "":
+			c.fail(status(http.StatusForbidden, metav1.StatusReasonForbidden, "the plain endpoint does not answer web pages"))
+		case c.impersonates():
+			c.fail(status(http.StatusForbidden, metav1.StatusReasonForbidden, "the plain endpoint acts as the node, which may not impersonate"))
+		default:
+			c.serve()
+		}
+	})
+}
+
+// call is one request.
+type call struct {
+	*Server
+	w          http.ResponseWriter
+	r          *http.Request
+	credential access.Credential
+	info       *request.RequestInfo
+	// user is set once the caller is known.
+	user string
+}
+
+func (c *call) ctx() context.Context { return c.r.Context() }
+
+func (c *call) impersonates() bool {
+	for name := range c.r.Header {
+		if strings.HasPrefix(name, "Impersonate-") {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *call) serve() {
+	c.w.Header().Set("Cache-Control", "no-cache, private")
+	var err error
+	if c.info, err = requestInfo.NewRequestInfo(c.r); err != nil {
+		c.fail(apierrors.NewInternalError(fmt.Errorf("failed to create RequestInfo: %w", err)))
+		return
+	}
+	reads := c.r.Method == http.MethodGet
+	switch {
+	case upgrades(c.r, c.info):
+		err = status(http.StatusNotImplemented, metav1.StatusReasonMethodNotAllowed,
+			"metarelay does not relay exec, attach, port-forward or other upgraded connections: use the apiserver for them")
+	case reads && isHealthPath(c.r.URL.Path):
+		c.health()
+	case !reads || c.impersonates():
+		err = c.forward(nil)
+	case !c.info.IsResourceRequest:
+		err = c.document()
+	case c.credential == access.Credential{}:
+		// What an anonymous caller may do is the apiserver's to say.
+		err = c.forward(apierrors.NewUnauthorized("Unauthorized"))
+	case c.info.Subresource != "" || c.info.Verb == "proxy":
+		err = c.forward(nil)
+	default:
+		err = c.read()
+	}
+	if err != nil {
+		c.fail(err)
+	}
+}
+
+func upgrades(r *http.Request, info *request.RequestInfo) bool {
+	if info.APIGroup == "" && info.Resource == "pods" && (info.Subresource == "exec" || info.Subresource == "attach" || info.Subresource == "portforward") {
+		return true
+	}
+	upgrade := r.Header.Get("Upgrade")
+	return upgrade != "" && upgrade != "h2c"
+}
+
+func isHealthPath(path string) bool {
+	return path == "/healthz" || path == "/livez" || path == "/readyz"
+}
+
+// health speaks of the node, not of the apiserver: an agent that waits for it must start offline too.
+func (c *call) health() {
+	c.w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	c.w.Header().Set("X-Content-Type-Options", "nosniff")
+	if c.r.URL.Query().Has("verbose") {
+		fmt.Fprintf(c.w, "[+]ping ok\n%s check passed\n", c.r.URL.Path[1:])
+		return
+	}
+	fmt.Fprint(c.w, "ok")
+}

@@ -1,0 +1,167 @@
+package metaserver
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/klauspost/compress/gzip"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/edge/internal/render"
+	"github.com/metarelay/metarelay/edge/internal/view"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+const (
+	// stallTimeout is how long a client may take nothing before it is dropped.
+	stallTimeout = 2 * time.Minute
+	// gzipFrom is the apiserver's threshold.
+	gzipFrom = 128 << 10
+)
+
+func status(code int32, reason metav1.StatusReason, message string) *apierrors.StatusError {
+	return &apierrors.StatusError{ErrStatus: metav1.Status{Status: metav1.StatusFailure, Code: code, Reason: reason, Message: message}}
+}
+
+func noSuchResource() *apierrors.StatusError {
+	missing := status(http.StatusNotFound, metav1.StatusReasonNotFound, "the server could not find the requested resource")
+	missing.ErrStatus.Details = &metav1.StatusDetails{}
+	return missing
+}
+
+// statusOf turns any error into a Status. None has Retry-After with a 5xx, which would make clients sit out ten tries.
+func statusOf(err error) metav1.Status {
+	known, ok := errors.AsType[*apierrors.StatusError](err)
+	switch {
+	case ok:
+	case protocol.NotFound.Is(err):
+		known = noSuchResource()
+	case protocol.CloudForbidden.Is(err) || protocol.EndsGrant(err):
+		known = status(http.StatusForbidden, metav1.StatusReasonForbidden, err.Error())
+	case protocol.TooMany.Is(err):
+		known = apierrors.NewTooManyRequests(err.Error(), 1)
+	case protocol.Unsupported.Is(err):
+		known = apierrors.NewBadRequest(err.Error())
+	case errors.Is(err, protocol.ErrTooLarge):
+		known = apierrors.NewRequestEntityTooLargeError(err.Error())
+	case errors.Is(err, view.ErrExpired) || errors.Is(err, view.ErrUncovered):
+		known = apierrors.NewResourceExpired("too old resource version: " + err.Error())
+	default:
+		known = apierrors.NewServiceUnavailable("metarelay cannot answer this: " + err.Error())
+	}
+	result := known.Status()
+	result.Kind, result.APIVersion = "Status", "v1"
+	return result
+}
+
+func statusJSON(s metav1.Status) []byte {
+	text, _ := json.Marshal(s) //nolint:errchkjson // plain fields only
+	return text
+}
+
+// fail answers with a Status.
+func (c *call) fail(err error) {
+	if c.ctx().Err() != nil {
+		// Returning in silence would be a 200 for a client that is still there while the node stops.
+		err = errors.New("the request was cancelled, or the node is stopping")
+	}
+	s := statusOf(err)
+	c.refusals.WithLabelValues(strconv.Itoa(int(s.Code))).Inc()
+	verbosity := klog.Level(2)
+	if s.Code == http.StatusUnauthorized || s.Code == http.StatusForbidden || s.Code == http.StatusTooManyRequests || s.Code == http.StatusRequestEntityTooLarge {
+		verbosity = c.refusalLog.level()
+	}
+	klog.V(verbosity).InfoS("Refused a request", "user", c.user, "address", c.r.RemoteAddr, "method", c.r.Method, "path", c.r.URL.Path, "code", s.Code, "reason", s.Message)
+	if s.Details != nil && s.Details.RetryAfterSeconds > 0 {
+		c.w.Header().Set("Retry-After", strconv.Itoa(int(s.Details.RetryAfterSeconds)))
+	}
+	format := render.Plain(c.r)
+	body, err := format.Document(statusJSON(s))
+	if err != nil {
+		http.Error(c.w, s.Message, int(s.Code))
+		return
+	}
+	c.respond(int(s.Code), format.ContentType(), body)
+}
+
+// warnStale adds the Warning of an answer that may trail the cluster.
+func (c *call) warnStale(currentAt time.Time) {
+	age := "of unknown age"
+	if since := time.Since(currentAt); since >= 0 && currentAt.Unix() > 0 {
+		age = since.Round(time.Second).String() + " old"
+	}
+	why := "catching up with the cluster"
+	if !c.Uplink.Online() {
+		why = "offline"
+	}
+	c.w.Header().Set("Warning", fmt.Sprintf(`299 - "metarelay is %s: this answer may be stale (%s)"`, why, age))
+}
+
+var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 64<<10) }}
+
+func (c *call) respond(code int, contentType string, body render.Pieces) {
+	header := c.w.Header()
+	header.Set("Content-Type", contentType)
+	var to io.Writer = patientWriter{c.w}
+	if size := body.Len(); size > gzipFrom && c.gzipPays() {
+		header.Set("Content-Encoding", "gzip")
+		header.Add("Vary", "Accept-Encoding")
+		packed, _ := gzip.NewWriterLevel(to, gzip.BestSpeed) // the level is valid
+		defer packed.Close()
+		to = packed
+	} else {
+		header.Set("Content-Length", strconv.Itoa(size))
+	}
+	c.w.WriteHeader(code)
+	_ = writePieces(to, body) // the client has gone
+}
+
+// gzipPays is false for a client on the node itself, where compressing only costs time.
+func (c *call) gzipPays() bool {
+	if !strings.Contains(c.r.Header.Get("Accept-Encoding"), "gzip") {
+		return false
+	}
+	local, ok := c.ctx().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	return ok && !local.IP.IsLoopback() && !local.IP.IsLinkLocalUnicast()
+}
+
+func writePieces(to io.Writer, body render.Pieces) error {
+	buffer, _ := writers.Get().(*bufio.Writer)
+	defer writers.Put(buffer)
+	defer buffer.Reset(nil)
+	buffer.Reset(to)
+	for _, piece := range body {
+		if _, err := buffer.Write(piece); err != nil {
+			return err
+		}
+	}
+	return buffer.Flush()
+}
+
+// patientWriter gives up on a client that has stopped reading, which would hold its data for ever.
+type patientWriter struct{ w http.ResponseWriter }
+
+func (p patientWriter) Write(data []byte) (int, error) {
+	_ = http.NewResponseController(p.w).SetWriteDeadline(time.Now().Add(stallTimeout)) // both HTTP versions have it
+	return p.w.Write(data)
+}
+
+// flush sends what is written, and lifts the deadline for the quiet that may follow.
+func (p patientWriter) flush() error {
+	control := http.NewResponseController(p.w)
+	if err := control.Flush(); err != nil {
+		return err
+	}
+	return control.SetWriteDeadline(time.Time{})
+}

@@ -1,0 +1,136 @@
+package uplink
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+// Stream is one conversation with the cloud. It ends with its connection.
+type Stream struct {
+	// Fixed.
+	uplink       *Uplink
+	session, id  uint64
+	openingBytes int
+	ready        chan struct{}
+
+	// Under the uplink's mutex.
+	queue []Inbound
+	lost  bool
+}
+
+// Open sends a stream's first frame. If it fails, nothing was sent.
+func (u *Uplink) Open(ctx context.Context, opening protocol.Frame) (*Stream, error) {
+	frame := protocol.Encode(opening)
+	if frame.Size() > protocol.MaxUpstream {
+		return nil, fmt.Errorf("the request is %w of %d bytes", protocol.ErrTooLarge, protocol.MaxUpstream)
+	}
+	if _, changed := u.State(); u.Promising() && !u.Online() {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+	s, err := u.add(frame.Size())
+	if err == nil {
+		u.send(Outbound{Session: s.session, Stream: s.id, Frame: frame})
+	}
+	return s, err
+}
+
+func (u *Uplink) add(size int) (*Stream, error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if !u.state.Online() {
+		return nil, ErrOffline
+	}
+	if len(u.streams) >= maxStreams || u.openingBytes+size > maxOpeningBytes {
+		return nil, protocol.TooMany.Because("this node has too many requests on their way to the cloud")
+	}
+	u.lastStream++
+	u.openingBytes += size
+	s := &Stream{uplink: u, session: u.state.Session, id: u.lastStream, openingBytes: size, ready: make(chan struct{}, 1)}
+	u.streams[s.id] = s
+	return s, nil
+}
+
+func (s *Stream) put(m Inbound) {
+	// A body is bounded by its credit. If it counted as unread, one slow client could hold back the whole link.
+	if _, isBody := m.Frame.(*protocol.Body); isBody {
+		m.Taken()
+		m.Taken = func() {}
+	}
+	s.queue = append(s.queue, m)
+	signal(s.ready)
+}
+
+// Send sends a further frame.
+func (s *Stream) Send(f protocol.Frame) {
+	s.uplink.send(Outbound{Session: s.session, Stream: s.id, Frame: protocol.Encode(f)})
+}
+
+// Ready signals that TryNext may have something new.
+func (s *Stream) Ready() <-chan struct{} { return s.ready }
+
+// TryNext returns the next frame, or nil if none has come. A Refusal comes as the error.
+func (s *Stream) TryNext() (protocol.Frame, error) {
+	s.uplink.mu.Lock()
+	defer s.uplink.mu.Unlock()
+	if len(s.queue) == 0 {
+		if s.lost {
+			return nil, ErrOffline
+		}
+		return nil, nil
+	}
+	m := s.queue[0]
+	s.queue[0], s.queue = Inbound{}, s.queue[1:]
+	m.Taken()
+	if refusal, ok := m.Frame.(*protocol.Refusal); ok {
+		return nil, refusal
+	}
+	return m.Frame, nil
+}
+
+// Expect waits for the next frame, which must be a T.
+func Expect[T protocol.Frame](ctx context.Context, s *Stream) (expected T, err error) {
+	for {
+		frame, err := s.TryNext()
+		if err != nil {
+			return expected, err
+		}
+		if frame != nil {
+			expected, ok := frame.(T)
+			if !ok {
+				return expected, fmt.Errorf("the cloud sent %T in place of %T", frame, expected)
+			}
+			return expected, nil
+		}
+		select {
+		case <-s.ready:
+		case <-ctx.Done():
+			return expected, context.Cause(ctx)
+		}
+	}
+}
+
+// Close ends the stream.
+func (s *Stream) Close() {
+	u := s.uplink
+	u.mu.Lock()
+	for _, m := range s.queue {
+		m.Taken()
+	}
+	open := !s.lost
+	if s.queue, s.lost = nil, true; open {
+		delete(u.streams, s.id)
+		u.openingBytes -= s.openingBytes
+	}
+	u.mu.Unlock()
+	if open {
+		u.send(Outbound{Session: s.session, Stream: s.id, Frame: cancelFrame, Closes: true})
+	}
+}
+
+var cancelFrame = protocol.Encode(&protocol.Cancel{})

@@ -1,0 +1,218 @@
+// Package uplink is the metaserver's side of the bus. It knows the state of the
+// link, and turns the hub's messages into streams.
+package uplink
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+const (
+	// The node stays well within the cloud's limits, which may count a closed stream a little longer.
+	maxStreams      = protocol.MaxStreams * 3 / 4
+	maxOpeningBytes = 32 << 20
+
+	// startGrace is how long requests wait for the node's first attempt to connect.
+	startGrace = 3 * time.Second
+	probeEvery = 500 * time.Millisecond
+)
+
+// ErrOffline means that the link is down, or has gone silent.
+var ErrOffline = errors.New("the node has no link to the cloud")
+
+// State is the state of the link.
+type State struct {
+	// Session numbers the connection, and is 0 if there is none.
+	Session uint64
+	Address string
+	// Stalled marks a connection that has not answered a probe.
+	Stalled bool
+	// Heard is the cloud's last sign of life before the link stalled or was lost.
+	Heard time.Time
+	// Problem says why there is no connection.
+	Problem string
+}
+
+// Online says whether the cloud can be expected to answer.
+func (s State) Online() bool { return s.Session != 0 && !s.Stalled }
+
+// Inbound is a message from the hub: a new State, or a frame of the current connection.
+type Inbound struct {
+	State  *State
+	Stream uint64
+	Frame  protocol.Frame
+	// Taken must be called once, when the frame no longer waits in a queue.
+	Taken func()
+}
+
+// Outbound is a message for the hub: a frame or, with none, a request to probe the link.
+type Outbound struct {
+	Session, Stream uint64
+	Frame           protocol.Encoded
+	// Closes discards what the stream has not sent yet.
+	Closes bool
+}
+
+// Uplink holds the open streams.
+type Uplink struct {
+	// Fixed.
+	send    func(Outbound)
+	notices chan struct{}
+
+	mu           sync.Mutex
+	state        State
+	starting     bool
+	changed      chan struct{}
+	streams      map[uint64]*Stream
+	lastStream   uint64
+	openingBytes int
+	announced    uint64
+}
+
+// New returns an uplink that sends to the hub's inbox.
+func New(send func(Outbound)) *Uplink {
+	u := &Uplink{send: send, notices: make(chan struct{}, 1), starting: true, changed: make(chan struct{}), streams: map[uint64]*Stream{}}
+	time.AfterFunc(startGrace, func() {
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		if u.starting {
+			u.setState(u.state)
+		}
+	})
+	return u
+}
+
+// Handle takes a message from the metaserver's inbox. It never blocks.
+func (u *Uplink) Handle(m Inbound) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if m.State != nil {
+		u.setState(*m.State)
+		return
+	}
+	if s := u.streams[m.Stream]; s != nil {
+		s.put(m)
+		return
+	}
+	m.Taken()
+	if documents, ok := m.Frame.(*protocol.Documents); ok && m.Stream == protocol.NoticeStream {
+		u.announced = documents.Sum
+		signal(u.notices)
+	}
+}
+
+func (u *Uplink) setState(state State) {
+	if state.Session != u.state.Session {
+		for _, s := range u.streams {
+			s.lost = true
+			signal(s.ready)
+		}
+		clear(u.streams)
+		u.lastStream, u.openingBytes = protocol.NoticeStream, 0
+	}
+	if state.Heard.IsZero() {
+		state.Heard = u.state.Heard
+	}
+	u.state, u.starting = state, false
+	close(u.changed)
+	u.changed = make(chan struct{})
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// State returns the link's state, and a channel that is closed when it changes.
+func (u *Uplink) State() (State, <-chan struct{}) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.state, u.changed
+}
+
+// Online says whether the cloud can be expected to answer now.
+func (u *Uplink) Online() bool {
+	state, _ := u.State()
+	return state.Online()
+}
+
+// Promising is Online, or that the node has only just started and is still connecting.
+func (u *Uplink) Promising() bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.starting || u.state.Online()
+}
+
+// DiscoveryNotices signals when the cloud announces new documents. Announced is their sum.
+func (u *Uplink) DiscoveryNotices() <-chan struct{} { return u.notices }
+
+// Announced returns the sum of the discovery documents that the cloud last announced.
+func (u *Uplink) Announced() uint64 {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.announced
+}
+
+// AwaitOnline blocks until the link is up.
+func (u *Uplink) AwaitOnline(ctx context.Context) error {
+	for {
+		state, changed := u.State()
+		if state.Online() {
+			return ctx.Err()
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Guard is for whoever keeps a caller waiting for the cloud. Its context ends,
+// with ErrOffline as the cause, when the link has been down for longer than
+// tolerance. It probes the link, so that a silent one is found within seconds.
+func (u *Uplink) Guard(ctx context.Context, tolerance time.Duration) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		probe := time.NewTicker(probeEvery)
+		defer probe.Stop()
+		var downSince time.Time
+		for {
+			state, changed := u.State()
+			if u.Promising() {
+				downSince = time.Time{}
+			} else if downSince.IsZero() {
+				downSince = time.Now()
+			}
+			if !downSince.IsZero() && (state.Stalled || time.Since(downSince) >= tolerance) {
+				cancel(ErrOffline)
+			}
+			select {
+			case <-ctx.Done():
+				return
+			case <-changed:
+			case <-probe.C:
+				u.send(Outbound{Session: state.Session})
+			}
+		}
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
+// Call opens a stream for one answer, under a Guard.
+func Call[Answer protocol.Frame](ctx context.Context, u *Uplink, question protocol.Frame) (answer Answer, err error) {
+	ctx, done := u.Guard(ctx, 0)
+	defer done()
+	s, err := u.Open(ctx, question)
+	if err != nil {
+		return answer, err
+	}
+	defer s.Close()
+	return Expect[Answer](ctx, s)
+}
