@@ -1,0 +1,62 @@
+package controlplane
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"net"
+	"os"
+	"time"
+
+	"k8s.io/client-go/util/keyutil"
+)
+
+func (p *Plane) writeKeys() error {
+	accountKey, err := keyutil.MakeEllipticPrivateKeyPEM()
+	if err != nil {
+		return err
+	}
+	if err := p.issue("ca", &x509.Certificate{Subject: pkix.Name{CommonName: "test-cluster"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}); err != nil {
+		return err
+	}
+	return errors.Join(
+		os.WriteFile(p.path("sa.key"), accountKey, 0o600),
+		p.issue("apiserver", &x509.Certificate{
+			Subject: pkix.Name{CommonName: "kube-apiserver"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		}),
+	)
+}
+
+// ClientCertificate returns the files of a certificate that the apiserver takes for a user.
+func (p *Plane) ClientCertificate(file, user string, groups ...string) (certFile, keyFile string, err error) {
+	err = p.issue(file, &x509.Certificate{Subject: pkix.Name{CommonName: user, Organization: groups}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+	return p.path(file + ".crt"), p.path(file + ".key"), err
+}
+
+// issue writes NAME.crt and NAME.key. A CA signs itself, and the cluster's CA all else.
+func (p *Plane) issue(name string, template *x509.Certificate) error {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return err
+	}
+	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(2, 0, 0)
+	signer := tls.Certificate{Leaf: template, PrivateKey: key}
+	if !template.IsCA {
+		if signer, err = tls.LoadX509KeyPair(p.CAFile, p.path("ca.key")); err != nil {
+			return err
+		}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, signer.Leaf, key.Public(), signer.PrivateKey)
+	if err != nil {
+		return err
+	}
+	keyPEM, err := keyutil.MarshalPrivateKeyToPEM(key)
+	return errors.Join(err,
+		os.WriteFile(p.path(name+".crt"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), 0o600),
+		os.WriteFile(p.path(name+".key"), keyPEM, 0o600))
+}
