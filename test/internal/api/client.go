@@ -132,7 +132,9 @@ func (c Client) Do(ctx context.Context, method, uri, body string) Answer {
 }
 
 // Get is Do for a GET.
-func (c Client) Get(ctx context.Context, uri string) Answer { return c.Do(ctx, http.MethodGet, uri, "") }
+func (c Client) Get(ctx context.Context, uri string) Answer {
+	return c.Do(ctx, http.MethodGet, uri, "")
+}
 
 // Metric sums the samples of /metrics whose line has all the given parts, the first at its start.
 func (c Client) Metric(ctx context.Context, name string, parts ...string) (sum float64) {

@@ -120,7 +120,9 @@ func (b Binaries) NewEdge(ctx context.Context, dir string, cloud *Cloud, name st
 }
 
 // Online says whether the edge has a link that answers.
-func (e *Edge) Online(ctx context.Context) bool { return e.Admin.Metric(ctx, "metarelay_edge_link_up") == 1 }
+func (e *Edge) Online(ctx context.Context) bool {
+	return e.Admin.Metric(ctx, "metarelay_edge_link_up") == 1
+}
 
 // Close kills the edge and its link.
 func (e *Edge) Close() {
