@@ -10,6 +10,7 @@ import (
 
 	"github.com/metarelay/metarelay/cloud/internal/access"
 	"github.com/metarelay/metarelay/cloud/internal/authority"
+	"github.com/metarelay/metarelay/cloud/internal/certify"
 	"github.com/metarelay/metarelay/cloud/internal/discovery"
 	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
@@ -31,7 +32,8 @@ func (r *Relay) Wait() error { return r.layer.Wait() }
 // Register checks the settings, opens the ports, loads or makes the CA, and
 // registers the relay's modules. Call it before beehive starts. ctx bounds only this call.
 func Register(ctx context.Context, config Config) (relay *Relay, err error) {
-	if err := config.validate(); err != nil {
+	servingAddresses, err := config.check()
+	if err != nil {
 		return nil, err
 	}
 	var ports serve.Listeners
@@ -52,11 +54,7 @@ func Register(ctx context.Context, config Config) (relay *Relay, err error) {
 	if err != nil {
 		return nil, err
 	}
-	ca, err := authority.Open(ctx, kube, config.SystemNamespace)
-	if err != nil {
-		return nil, err
-	}
-	grantKey, err := ca.DeriveKey("grants")
+	ca, err := authority.Open(ctx, kube, authority.Options{Namespace: config.SystemNamespace, NodeLifetime: config.NodeCertLifetime, NodeGrace: config.NodeCertGrace})
 	if err != nil {
 		return nil, err
 	}
@@ -66,14 +64,18 @@ func Register(ctx context.Context, config Config) (relay *Relay, err error) {
 	toHub := messagelayer.NewInbox[exchange.Delivery](layer, "hub")
 	toController := messagelayer.NewInbox[exchange.Upstream](layer, "dynamiccontroller")
 	center := dynamiccontroller.NewHandlerCenter(kube, toHub.Send, config.InformerIdleTime, registry)
-	all := services{center: center, reviewer: access.NewReviewer(kube, center, grantKey), catalog: discovery.New(kube, toHub.Send)}
+	all := services{center: center, reviewer: access.NewReviewer(kube, center, ca.GrantKey), catalog: discovery.New(kube, toHub.Send)}
+	all.certifier = certify.Certifier{Requests: kube.Typed.CertificatesV1().CertificateSigningRequests(), Allowed: servingAddresses}
 	if all.forwarder, err = forward.New(kube.Config, center); err != nil {
 		return nil, err
 	}
 	nodes, streams := hub.New(ca, toController, registry), exchange.New(toHub, all.serve)
 	toHub.Serve(nodes.Deliver, func(ctx context.Context) error {
 		klog.InfoS("Serving nodes", "address", nodePort.Addr().String(), "cluster", kube.Config.Host)
-		return nodes.Run(ctx, nodePort)
+		jobs, ctx := errgroup.WithContext(ctx)
+		jobs.Go(func() error { return ca.Run(ctx, nodes.Recheck) })
+		jobs.Go(func() error { return nodes.Run(ctx, nodePort) })
+		return jobs.Wait()
 	})
 	toController.Serve(streams.Handle, func(ctx context.Context) error {
 		jobs, ctx := errgroup.WithContext(ctx)
@@ -95,6 +97,7 @@ type services struct {
 	reviewer  *access.Reviewer
 	catalog   *discovery.Catalog
 	forwarder *forward.Forwarder
+	certifier certify.Certifier
 }
 
 func (all services) serve(s *exchange.Stream, opening protocol.Frame) error {
@@ -114,6 +117,8 @@ func (all services) serve(s *exchange.Stream, opening protocol.Frame) error {
 		return all.reviewer.Hold(s, request)
 	case *protocol.Request:
 		return all.forwarder.Forward(s, request)
+	case *protocol.Certify:
+		return all.certifier.Certify(s, request)
 	case *protocol.Discover:
 		return all.catalog.Discover(s, request)
 	}

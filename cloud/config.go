@@ -3,6 +3,7 @@ package cloud
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -26,6 +27,10 @@ type Config struct {
 	SystemNamespace string
 	// InformerIdleTime is how long an informer outlives its last listener.
 	InformerIdleTime time.Duration
+	// NodeCertLifetime is that of a node's certificate. NodeCertGrace is how long after that the node still gets in.
+	NodeCertLifetime, NodeCertGrace time.Duration
+	// ServingAddresses are the addresses and ranges, besides loopback and link-local ones, that nodes may have serving certificates for.
+	ServingAddresses []string
 	// KubeAPIQPS and KubeAPIBurst limit the cloud's own calls to the apiserver.
 	KubeAPIQPS   float32
 	KubeAPIBurst int
@@ -36,11 +41,25 @@ func DefaultConfig() Config {
 	return Config{
 		Listen: ":10010", AdminListen: "127.0.0.1:10011", SystemNamespace: "metarelay-system",
 		InformerIdleTime: time.Minute, KubeAPIQPS: 200, KubeAPIBurst: 400,
+		NodeCertLifetime: 90 * 24 * time.Hour, NodeCertGrace: 365 * 24 * time.Hour,
 	}
 }
 
-func (c Config) validate() error {
+// check names every mistake at once.
+func (c Config) check() (servingAddresses []netip.Prefix, err error) {
 	var errs []error
+	for _, text := range c.ServingAddresses {
+		prefix, err := netip.ParsePrefix(text)
+		if address, single := netip.ParseAddr(text); single == nil {
+			prefix = netip.PrefixFrom(address, address.BitLen())
+		} else if err != nil {
+			errs = append(errs, fmt.Errorf("--serving-addresses: %q is neither an IP address nor a range such as 192.0.2.0/24", text))
+		}
+		servingAddresses = append(servingAddresses, prefix)
+	}
+	if c.NodeCertLifetime < time.Second || c.NodeCertGrace < 0 {
+		errs = append(errs, errors.New("--node-cert-lifetime must be at least 1s, and --node-cert-grace must not be negative"))
+	}
 	if c.Listen == "" {
 		errs = append(errs, errors.New("--listen must not be empty"))
 	}
@@ -53,7 +72,7 @@ func (c Config) validate() error {
 	if !(c.KubeAPIQPS > 0) || c.KubeAPIBurst < 1 {
 		errs = append(errs, errors.New("--kube-api-qps and --kube-api-burst must be positive"))
 	}
-	return errors.Join(errs...)
+	return servingAddresses, errors.Join(errs...)
 }
 
 func (c Config) cluster() (*cluster.Cluster, error) {

@@ -16,7 +16,11 @@ import (
 	"github.com/metarelay/metarelay/pkg/selector"
 )
 
-const defaultCloudPort = "10010"
+const (
+	defaultCloudPort = "10010"
+	// mostViews leaves the link streams for everything else.
+	mostViews = 3000
+)
 
 // Config is the node's settings. Start from DefaultConfig. Each field is the flag
 // of the same name; docs/configuration.md describes them.
@@ -29,6 +33,9 @@ type Config struct {
 	DataDir          string
 	// Listen is the HTTPS endpoint. InsecureListen and AdminListen may be empty, which turns them off.
 	Listen, InsecureListen, AdminListen string
+
+	// LinkLocalAddress, if set, is added to the node and served on, at Listen's port.
+	LinkLocalAddress string
 
 	// Views are API paths, with selectors, that are always held.
 	Views        []string
@@ -88,6 +95,9 @@ func (c Config) check() (*settings, error) {
 	if host, _, _ := net.SplitHostPort(c.InsecureListen); c.InsecureListen != "" && host != "localhost" && !net.ParseIP(host).IsLoopback() {
 		fail("--insecure-listen: %q is not a loopback address and port: that endpoint asks for no credential", c.InsecureListen)
 	}
+	if ip := net.ParseIP(c.LinkLocalAddress); c.LinkLocalAddress != "" && (ip.To4() == nil || !ip.IsLinkLocalUnicast()) {
+		fail("--link-local-address: %q is not an address in 169.254.0.0/16", c.LinkLocalAddress)
+	}
 	for _, uri := range c.Views {
 		scope, err := metaserver.ScopeOf(uri)
 		if s.held = append(s.held, scope); err != nil {
@@ -105,6 +115,9 @@ func (c Config) check() (*settings, error) {
 		if positive.value <= 0 {
 			fail("--%s must be positive", positive.flag)
 		}
+	}
+	if c.MaxViews > mostViews {
+		fail("--max-views must be at most %d", mostViews)
 	}
 	if c.OfflineTokenGrace < 0 {
 		fail("--offline-token-grace must not be negative")

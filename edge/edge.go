@@ -4,6 +4,7 @@ package edge
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
 	"net"
 	"net/http"
 	"time"
@@ -18,8 +19,10 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/datadir"
 	"github.com/metarelay/metarelay/edge/internal/discovery"
 	"github.com/metarelay/metarelay/edge/internal/hub"
-	"github.com/metarelay/metarelay/edge/internal/identity"
+	"github.com/metarelay/metarelay/edge/internal/linklocal"
 	"github.com/metarelay/metarelay/edge/internal/metaserver"
+	"github.com/metarelay/metarelay/edge/internal/openapi"
+	"github.com/metarelay/metarelay/edge/internal/serving"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
 	"github.com/metarelay/metarelay/edge/internal/view"
@@ -62,11 +65,13 @@ type node struct {
 	registry *prometheus.Registry
 	layer    *messagelayer.Layer
 
-	dir                              *datadir.Dir
-	store                            *store.Store
-	stored                           []store.View
-	ports                            serve.Listeners
-	securePort, plainPort, adminPort net.Listener
+	dir                                       *datadir.Dir
+	store                                     *store.Store
+	stored                                    []store.View
+	ports                                     serve.Listeners
+	securePort, podPort, plainPort, adminPort net.Listener
+	// served are the addresses of the HTTPS endpoint.
+	served []net.IP
 }
 
 func (n *node) open() (err error) {
@@ -76,6 +81,9 @@ func (n *node) open() (err error) {
 	if n.securePort, err = n.ports.Open("--listen", n.Listen); err != nil {
 		return err
 	}
+	if err := n.openPodPort(); err != nil {
+		return err
+	}
 	if n.plainPort, err = n.ports.Open("--insecure-listen", n.InsecureListen); err != nil {
 		return err
 	}
@@ -83,6 +91,21 @@ func (n *node) open() (err error) {
 		return err
 	}
 	n.store, n.stored, err = store.Open(n.dir.Path("metarelay.db"), n.registry)
+	return err
+}
+
+func (n *node) openPodPort() (err error) {
+	bound, _ := n.securePort.Addr().(*net.TCPAddr)
+	if n.served = []net.IP{bound.IP}; n.LinkLocalAddress == "" {
+		return nil
+	}
+	ip := net.ParseIP(n.LinkLocalAddress)
+	if err := linklocal.Add(ip); err != nil {
+		return fmt.Errorf("--link-local-address: %w", err)
+	}
+	if n.served = append(n.served, ip); !bound.IP.IsUnspecified() {
+		n.podPort, err = n.ports.Open("--link-local-address", (&net.TCPAddr{IP: ip, Port: bound.Port}).String())
+	}
 	return err
 }
 
@@ -109,8 +132,7 @@ func (n *node) assemble() error {
 	if err != nil {
 		return err
 	}
-	bound, _ := n.securePort.Addr().(*net.TCPAddr)
-	certificate, err := identity.SelfSigned(n.dir, identity.ServingAddresses(bound.IP))
+	certificates, err := serving.Load(n.dir, n.NodeName, n.served...)
 	if err != nil {
 		return err
 	}
@@ -138,12 +160,12 @@ func (n *node) assemble() error {
 		MaxViews: n.MaxViews, MaxViewsPerCaller: n.MaxViewsPerCaller, Held: n.held, Registry: n.registry,
 	}, n.store, n.stored, up, guard)
 	api := metaserver.New(metaserver.Options{
-		Views: views, Guard: guard, Discovery: documents, Uplink: up, LastOnline: lastOnline, ConsistentReads: n.ConsistentReads,
+		Views: views, Guard: guard, Discovery: documents, OpenAPI: openapi.New(n.dir), Uplink: up, LastOnline: lastOnline, ConsistentReads: n.ConsistentReads,
 		MaxWatches: n.MaxWatches, MaxWatchesPerCaller: n.MaxWatchesPerCaller, Registry: n.registry,
 	})
-	secure := &http.Server{Handler: api.Secure(), MaxHeaderBytes: metaserver.MaxHeaderBytes, TLSConfig: &tls.Config{
-		MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{*certificate},
-	}}
+	secure := func() *http.Server {
+		return &http.Server{Handler: api.Secure(), MaxHeaderBytes: metaserver.MaxHeaderBytes, TLSConfig: &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: certificates.Get}}
+	}
 	plain := &http.Server{Handler: api.Plain(), MaxHeaderBytes: metaserver.MaxHeaderBytes}
 	status := &http.Server{Handler: admin.Handler(n.registry,
 		[]admin.Check{{Name: "store", Probe: n.store.Health}}, []admin.Check{{Name: "joined", Probe: link.Joined}})}
@@ -156,7 +178,9 @@ func (n *node) assemble() error {
 		for _, run := range []func(context.Context) error{n.store.Run, documents.Run, guard.Run, views.Run} {
 			jobs.Go(func() error { return run(ctx) })
 		}
-		jobs.Go(func() error { return serve.HTTP(ctx, secure, n.securePort) })
+		jobs.Go(func() error { return certificates.Run(ctx, up) })
+		jobs.Go(func() error { return serve.HTTP(ctx, secure(), n.securePort) })
+		jobs.Go(func() error { return serve.HTTP(ctx, secure(), n.podPort) })
 		jobs.Go(func() error { return serve.HTTP(ctx, plain, n.plainPort) })
 		jobs.Go(func() error { return serve.HTTP(ctx, status, n.adminPort) })
 		return jobs.Wait()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -80,7 +81,11 @@ func setFlag(flag *pflag.Flag, value *yaml.Node) error {
 		if item.Tag == "!!null" {
 			continue
 		}
-		if item.Kind != yaml.ScalarNode || flag.Value.Set(item.Value) != nil {
+		text := item.Value
+		if yes := false; flag.Value.Type() == "bool" && item.Decode(&yes) == nil { // YAML has more words for it
+			text = strconv.FormatBool(yes)
+		}
+		if item.Kind != yaml.ScalarNode || flag.Value.Set(text) != nil {
 			return fmt.Errorf("expected a value of type %s", flag.Value.Type())
 		}
 	}

@@ -220,6 +220,30 @@ type Document struct {
 	Body        []byte `cbor:"3,keyasint"`
 }
 
+// Certify asks for a serving certificate from the cluster's signer.
+type Certify struct {
+	// CSR is DER.
+	CSR []byte `cbor:"1,keyasint"`
+}
+
+// Certificate answers Certify, when the signer has.
+type Certificate struct {
+	PEM []byte `cbor:"1,keyasint"`
+}
+
+// Renewal, on NoticeStream, is the node's next certificate for the link, for the same key.
+type Renewal struct {
+	// Certificate is DER.
+	Certificate []byte `cbor:"1,keyasint"`
+}
+
+// Message, on NoticeStream in either direction, is for a module that a host has added.
+type Message struct {
+	// Module is the controller in the cloud, or the module on the node, that it is for.
+	Module  string `cbor:"1,keyasint"`
+	Content []byte `cbor:"2,keyasint,omitempty"`
+}
+
 // Refusal ends a stream from the cloud's side.
 type Refusal struct {
 	Reason  Reason `cbor:"1,keyasint"`

@@ -35,9 +35,9 @@ func ParseJoinToken(text string) (JoinToken, error) {
 // Text is the token as users paste it.
 func (t JoinToken) Text() string { return t.CA + "." + t.ID + "." + t.Secret }
 
-// Pin identifies a CA by its public key.
-func Pin(ca *x509.Certificate) string {
-	sum := sha256.Sum256(ca.RawSubjectPublicKeyInfo)
+// Pin identifies a certificate's public key.
+func Pin(cert *x509.Certificate) string {
+	sum := sha256.Sum256(cert.RawSubjectPublicKeyInfo)
 	return hex.EncodeToString(sum[:])
 }
 

@@ -3,12 +3,14 @@
 //
 // A node joins once over HTTPS, then dials one WebSocket with its certificate.
 // Every conversation on that link is a stream, which the node opens by sending
-// Subscribe, Review, Request or Discover under a fresh number, and closes with
+// one of the frames in the left column below under a fresh number, and closes with
 // Cancel. Frames keep their order within a stream; streams are interleaved.
 // The cloud may answer Refusal at any point, and then says no more on that stream.
 //
 //	Subscribe  [Resource] {[Snapshot [Want] Chunk...] Commit} change... Live change...
 //	Review     Verdict
+//	Hold       Verdict...
+//	Certify    Certificate
 //	Request    Response Body...     (the node returns Credit as it reads)
 //	Discover   Documents
 //
@@ -39,7 +41,7 @@ const (
 	// MaxUpstream bounds a frame from a node, compressed or not.
 	MaxUpstream = 8 << 20
 	// MaxStreams bounds the open streams of one link.
-	MaxStreams = 4096
+	MaxStreams = 8192
 	// BodyWindow is how many bytes of a response the cloud may send ahead of the node's Credit.
 	BodyWindow = 256 << 10
 

@@ -25,31 +25,39 @@ const (
 	tagRefusal
 	tagCancel
 	tagHold
+	tagCertify
+	tagCertificate
+	tagRenewal
+	tagMessage
 )
 
-func (*Subscribe) tag() byte { return tagSubscribe }
-func (*Resource) tag() byte  { return tagResource }
-func (*Snapshot) tag() byte  { return tagSnapshot }
-func (*Want) tag() byte      { return tagWant }
-func (*Chunk) tag() byte     { return tagChunk }
-func (*Commit) tag() byte    { return tagCommit }
-func (*Live) tag() byte      { return tagLive }
-func (*Put) tag() byte       { return tagPut }
-func (*Patch) tag() byte     { return tagPatch }
-func (*Remove) tag() byte    { return tagRemove }
-func (*Progress) tag() byte  { return tagProgress }
-func (*Poll) tag() byte      { return tagPoll }
-func (*Review) tag() byte    { return tagReview }
-func (*Verdict) tag() byte   { return tagVerdict }
-func (*Request) tag() byte   { return tagRequest }
-func (*Response) tag() byte  { return tagResponse }
-func (*Body) tag() byte      { return tagBody }
-func (*Credit) tag() byte    { return tagCredit }
-func (*Discover) tag() byte  { return tagDiscover }
-func (*Documents) tag() byte { return tagDocuments }
-func (*Refusal) tag() byte   { return tagRefusal }
-func (*Cancel) tag() byte    { return tagCancel }
-func (*Hold) tag() byte      { return tagHold }
+func (*Subscribe) tag() byte   { return tagSubscribe }
+func (*Resource) tag() byte    { return tagResource }
+func (*Snapshot) tag() byte    { return tagSnapshot }
+func (*Want) tag() byte        { return tagWant }
+func (*Chunk) tag() byte       { return tagChunk }
+func (*Commit) tag() byte      { return tagCommit }
+func (*Live) tag() byte        { return tagLive }
+func (*Put) tag() byte         { return tagPut }
+func (*Patch) tag() byte       { return tagPatch }
+func (*Remove) tag() byte      { return tagRemove }
+func (*Progress) tag() byte    { return tagProgress }
+func (*Poll) tag() byte        { return tagPoll }
+func (*Review) tag() byte      { return tagReview }
+func (*Verdict) tag() byte     { return tagVerdict }
+func (*Request) tag() byte     { return tagRequest }
+func (*Response) tag() byte    { return tagResponse }
+func (*Body) tag() byte        { return tagBody }
+func (*Credit) tag() byte      { return tagCredit }
+func (*Discover) tag() byte    { return tagDiscover }
+func (*Documents) tag() byte   { return tagDocuments }
+func (*Refusal) tag() byte     { return tagRefusal }
+func (*Cancel) tag() byte      { return tagCancel }
+func (*Hold) tag() byte        { return tagHold }
+func (*Certify) tag() byte     { return tagCertify }
+func (*Certificate) tag() byte { return tagCertificate }
+func (*Renewal) tag() byte     { return tagRenewal }
+func (*Message) tag() byte     { return tagMessage }
 
 func newFrame(tag byte) Frame {
 	switch tag {
@@ -99,6 +107,14 @@ func newFrame(tag byte) Frame {
 		return new(Cancel)
 	case tagHold:
 		return new(Hold)
+	case tagCertify:
+		return new(Certify)
+	case tagCertificate:
+		return new(Certificate)
+	case tagRenewal:
+		return new(Renewal)
+	case tagMessage:
+		return new(Message)
 	}
 	return nil
 }

@@ -40,10 +40,8 @@ func (s *Selector) Overlaps(other *Selector) bool {
 }
 
 func (s *Selector) impliesField(r fields.Requirement) bool {
-	if value := s.Exact(r.Field); value != "" {
-		return (value == r.Value) != (r.Operator == selection.NotEquals)
-	}
-	return slices.Contains(s.fields, r)
+	value := s.Exact(r.Field)
+	return slices.Contains(s.fields, r) || value != "" && (value == r.Value) != (r.Operator == selection.NotEquals)
 }
 
 func impliesLabel(given, wanted labels.Requirement) bool {

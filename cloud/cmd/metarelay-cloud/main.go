@@ -34,8 +34,11 @@ func newCommand() *cobra.Command {
 	flags.StringVar(&config.Listen, "listen", config.Listen, "address that nodes connect to")
 	flags.StringVar(&config.AdminListen, "admin-listen", config.AdminListen, "address of health checks and metrics; empty turns them off")
 	flags.DurationVar(&config.InformerIdleTime, "informer-idle-time", config.InformerIdleTime, "how long an informer outlives its last listener")
+	flags.DurationVar(&config.NodeCertLifetime, "node-cert-lifetime", config.NodeCertLifetime, "life of a node's certificate, which is renewed at half of it")
+	flags.DurationVar(&config.NodeCertGrace, "node-cert-grace", config.NodeCertGrace, "how long after its certificate has expired a node still gets in")
+	flags.StringSliceVar(&config.ServingAddresses, "serving-addresses", nil, "addresses and ranges, besides loopback and link-local, that nodes may have serving certificates for")
 	flags.Float32Var(&config.KubeAPIQPS, "kube-api-qps", config.KubeAPIQPS, "the cloud's own calls to the apiserver, per second")
 	flags.IntVar(&config.KubeAPIBurst, "kube-api-burst", config.KubeAPIBurst, "how many of those calls may come at once")
-	root.AddCommand(newTokenCommand(&config))
+	root.AddCommand(newTokenCommand(&config), newNodeCommand(&config))
 	return root
 }

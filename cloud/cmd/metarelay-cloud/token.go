@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,16 +16,17 @@ import (
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
-func openAuthority(ctx context.Context, config *cloud.Config) (*authority.Authority, error) {
+func openAuthority(ctx context.Context, config *cloud.Config) (*authority.Authority, *cluster.Cluster, error) {
 	rest, err := cluster.LoadConfig(config.Kubeconfig)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	kube, err := cluster.New(rest, config.KubeAPIQPS, config.KubeAPIBurst)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return authority.Open(ctx, kube, config.SystemNamespace)
+	ca, err := authority.Open(ctx, kube, authority.Options{Namespace: config.SystemNamespace})
+	return ca, kube, err
 }
 
 func newTokenCommand(config *cloud.Config) *cobra.Command {
@@ -42,7 +44,7 @@ func newTokenCommand(config *cloud.Config) *cobra.Command {
 			if err := protocol.CheckNodeName(node); err != nil && (node != "" || cmd.Flags().Changed("node")) {
 				return fmt.Errorf("--node: %w", err)
 			}
-			ca, err := openAuthority(cmd.Context(), config)
+			ca, _, err := openAuthority(cmd.Context(), config)
 			if err != nil {
 				return err
 			}
@@ -56,5 +58,47 @@ func newTokenCommand(config *cloud.Config) *cobra.Command {
 	}
 	create.Flags().StringVar(&node, "node", "", "the only node that may join with the token")
 	create.Flags().DurationVar(&ttl, "ttl", 24*time.Hour, "how long the token can be used")
-	return command.Group("token", "Manage the tokens that nodes join with", create)
+	return command.Group("token", "Manage the tokens that nodes join with", create, newTokenListCommand(config), newTokenDeleteCommand(config))
+}
+
+func newTokenListCommand(config *cloud.Config) *cobra.Command {
+	return &cobra.Command{
+		Use:   "list",
+		Short: "List the join tokens, without their secrets",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ca, _, err := openAuthority(cmd.Context(), config)
+			if err != nil {
+				return err
+			}
+			tokens, err := ca.Tokens(cmd.Context())
+			if err != nil {
+				return err
+			}
+			rows := [][]string{{"ID", "NODE", "EXPIRES"}}
+			for _, token := range tokens {
+				expires := token.Expires.Format(time.RFC3339)
+				if time.Now().After(token.Expires) {
+					expires += " (expired)"
+				}
+				rows = append(rows, []string{token.ID, cmp.Or(token.Node, "<any>"), expires})
+			}
+			return command.PrintTable(cmd.OutOrStdout(), rows)
+		},
+	}
+}
+
+func newTokenDeleteCommand(config *cloud.Config) *cobra.Command {
+	return &cobra.Command{
+		Use:   "delete ID|TOKEN",
+		Short: "Delete a join token; nodes that have joined with it stay",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ca, _, err := openAuthority(cmd.Context(), config)
+			if err != nil {
+				return err
+			}
+			return ca.DeleteToken(cmd.Context(), args[0])
+		},
+	}
 }

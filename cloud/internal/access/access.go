@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -17,6 +18,7 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/internal/limit"
 	"github.com/metarelay/metarelay/internal/satoken"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
@@ -24,13 +26,20 @@ import (
 
 var readVerbs = []string{"get", "list", "watch"}
 
+// A node's reviews are paced, so that it cannot use up the cloud's calls to the apiserver.
+const reviewRate, reviewBurst = 50, 500
+
 // Reviewer answers nodes' questions, and watches over their grants.
 type Reviewer struct {
 	// Fixed.
 	cluster   *cluster.Cluster
 	center    *dynamiccontroller.HandlerCenter
-	key       []byte
+	key       func() []byte
+	reviews   *limit.PerClient
 	decisions *decisions
+
+	// blind is set once the cloud has been refused a look at a bound object.
+	blind atomic.Bool
 
 	mu       sync.Mutex
 	rights   map[rightKey]*right
@@ -40,15 +49,18 @@ type Reviewer struct {
 }
 
 // NewReviewer returns a reviewer that signs with a key which all replicas share.
-func NewReviewer(c *cluster.Cluster, center *dynamiccontroller.HandlerCenter, key []byte) *Reviewer {
+func NewReviewer(c *cluster.Cluster, center *dynamiccontroller.HandlerCenter, key func() []byte) *Reviewer {
 	return &Reviewer{
-		cluster: c, center: center, key: key, decisions: newDecisions(c),
+		cluster: c, center: center, key: key, decisions: newDecisions(c), reviews: limit.NewPerClient(reviewRate, reviewBurst),
 		rights: map[rightKey]*right{}, bindings: map[binding]map[*holder]struct{}{},
 	}
 }
 
 // Review answers a node's question with a Verdict.
 func (r *Reviewer) Review(s *exchange.Stream, review *protocol.Review) error {
+	if err := r.reviews.For(s.Node).Wait(s.Context()); err != nil {
+		return err
+	}
 	verdict := &protocol.Verdict{}
 	c := claims{Caller: caller{User: userOf(NodeUser(s.Node))}}
 	var err error
@@ -98,6 +110,10 @@ func (r *Reviewer) authenticate(s *exchange.Stream, token string) (c claims, aud
 	if err = r.checkBindings(ctx, s.Node, c.Caller); protocol.CallerGone.Is(err) {
 		klog.InfoS("Refused a token", "node", s.Node, "user", c.Caller.User.Name, "reason", err.Error())
 		return claims{}, nil, nil
+	}
+	// A grant that ends with its pod can outlast any outage.
+	if len(c.Caller.Bound) > 1 && c.Caller.Bound[1].Resource == "pods" && !r.blind.Load() {
+		c.Expires = 0
 	}
 	return c, review.Status.Audiences, err
 }

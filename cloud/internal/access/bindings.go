@@ -99,6 +99,7 @@ func (r *Reviewer) confirm(ctx context.Context, b binding) error {
 	case apierrors.IsNotFound(err):
 		return b.judge(nil)
 	case apierrors.IsForbidden(err):
+		r.blind.Store(true)
 		klog.V(1).InfoS("A grant lasts until it expires, as the cloud may not read what its token is bound to", "resource", b.Resource, "key", b.key())
 		return nil
 	}

@@ -63,7 +63,7 @@ type caller struct {
 type claims struct {
 	Caller caller         `cbor:"1,keyasint"`
 	Scope  protocol.Scope `cbor:"2,keyasint"`
-	// Expires is in Unix seconds. The node's own grants have 0, and do not expire.
+	// Expires is in Unix seconds. It is 0 for the node's own grants, and for those that end with a pod.
 	Expires int64 `cbor:"3,keyasint,omitempty"`
 }
 
@@ -83,7 +83,7 @@ func (c caller) identity() []byte {
 }
 
 func (r *Reviewer) mac(node string, body []byte) []byte {
-	mac := hmac.New(sha256.New, r.key)
+	mac := hmac.New(sha256.New, r.key())
 	mac.Write([]byte(node + "\x00"))
 	mac.Write(body)
 	return mac.Sum(nil)[:macSize]

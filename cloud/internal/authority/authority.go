@@ -17,6 +17,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +25,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
@@ -37,25 +39,41 @@ const (
 	backdate = time.Hour
 )
 
-// Authority is the CA, as loaded at the start.
+// Options are an authority's settings.
+type Options struct {
+	Namespace string
+	// NodeLifetime is that of a node's certificate, and NodeGrace how long after that it can still be renewed.
+	NodeLifetime, NodeGrace time.Duration
+}
+
+// Authority admits nodes.
 type Authority struct {
-	client    kubernetes.Interface
-	secrets   typedcorev1.SecretInterface
-	namespace string
-	cert      *x509.Certificate
-	key       crypto.Signer
+	options Options
+	client  kubernetes.Interface
+	secrets typedcorev1.SecretInterface
+	// cache has the namespace's Secrets while Run runs.
+	cache cache.SharedIndexInformer
+	ca    atomic.Pointer[ca]
+}
+
+// ca is the CA, with what is made from it.
+type ca struct {
+	cert     *x509.Certificate
+	key      crypto.Signer
+	serving  *tls.Certificate
+	grantKey []byte
 }
 
 // Open loads the CA, and makes it and the namespace if they are missing. Of
 // several processes that do so at once, all end up with the same CA.
-func Open(ctx context.Context, c *cluster.Cluster, namespace string) (*Authority, error) {
-	ctx, cancel := context.WithTimeout(ctx, cluster.Timeout)
+func Open(ctx context.Context, c *cluster.Cluster, options Options) (*Authority, error) {
+	ctx, cancel := context.WithTimeout(cluster.Quiet(ctx), cluster.Timeout)
 	defer cancel()
-	a := &Authority{client: c.Typed, secrets: c.Typed.CoreV1().Secrets(namespace), namespace: namespace}
-	secret, err := a.secrets.Get(cluster.Quiet(ctx), caSecret, metav1.GetOptions{})
+	a := &Authority{options: options, client: c.Typed, secrets: c.Typed.CoreV1().Secrets(options.Namespace)}
+	secret, err := a.secrets.Get(ctx, caSecret, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		if secret, err = a.create(ctx); apierrors.IsAlreadyExists(err) {
-			secret, err = a.secrets.Get(cluster.Quiet(ctx), caSecret, metav1.GetOptions{})
+			secret, err = a.secrets.Get(ctx, caSecret, metav1.GetOptions{})
 		}
 	}
 	if _, unreachable := errors.AsType[*url.Error](err); unreachable {
@@ -64,16 +82,31 @@ func Open(ctx context.Context, c *cluster.Cluster, namespace string) (*Authority
 	if err != nil {
 		return nil, fmt.Errorf("cannot load the CA from the cluster at %s: %w", c.Config.Host, err)
 	}
+	a.cache = newCache(a.secrets)
+	return a, a.adopt(secret)
+}
+
+func (a *Authority) adopt(secret *corev1.Secret) error {
 	pair, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
 	if err == nil && !pair.Leaf.IsCA {
 		err = errors.New("its certificate may not sign others")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the Secret %s/%s holds no usable CA: %w", namespace, caSecret, err)
+		return fmt.Errorf("the Secret %s/%s holds no usable CA: %w", a.options.Namespace, caSecret, err)
 	}
-	a.cert = pair.Leaf
-	a.key, _ = pair.PrivateKey.(crypto.Signer) // every key that tls parses is one
-	return a, nil
+	next := &ca{cert: pair.Leaf}
+	next.key, _ = pair.PrivateKey.(crypto.Signer) // every key that tls parses is one
+	der, err := x509.MarshalPKCS8PrivateKey(next.key)
+	if err != nil {
+		return err
+	}
+	if next.grantKey, err = hkdf.Key(sha256.New, der, nil, "grants", sha256.Size); err != nil {
+		return err
+	}
+	if next.serving, err = next.newServingCertificate(); err == nil {
+		a.ca.Store(next)
+	}
+	return err
 }
 
 func (a *Authority) create(ctx context.Context) (*corev1.Secret, error) {
@@ -103,37 +136,35 @@ func (a *Authority) create(ctx context.Context) (*corev1.Secret, error) {
 		},
 	}
 	// The namespace comes second, so that a cloud whose namespace exists needs no right to make one.
-	created, err := a.secrets.Create(cluster.Quiet(ctx), secret, metav1.CreateOptions{})
+	created, err := a.secrets.Create(ctx, secret, metav1.CreateOptions{})
 	if !apierrors.IsNotFound(err) {
 		return created, err
 	}
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: a.namespace}}
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: a.options.Namespace}}
 	if _, err := a.client.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
 		return nil, err
 	}
-	return a.secrets.Create(cluster.Quiet(ctx), secret, metav1.CreateOptions{})
+	return a.secrets.Create(ctx, secret, metav1.CreateOptions{})
 }
 
-// DeriveKey returns a secret key for one purpose, the same on every replica.
-func (a *Authority) DeriveKey(purpose string) ([]byte, error) {
-	der, err := x509.MarshalPKCS8PrivateKey(a.key)
+// GrantKey returns the key that signs grants, the same on every replica.
+func (a *Authority) GrantKey() []byte { return a.ca.Load().grantKey }
+
+// ServingCertificate returns this process's certificate, whose key is never stored.
+func (a *Authority) ServingCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	return a.ca.Load().serving, nil
+}
+
+// newServingCertificate makes the CA part of the chain, since a joining node knows only its pin.
+func (c *ca) newServingCertificate() (*tls.Certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
 	}
-	return hkdf.Key(sha256.New, der, nil, purpose, sha256.Size)
-}
-
-// ServingCertificate makes a certificate for this process. Its key is never stored.
-// The CA is part of the chain, since a joining node knows only its pin.
-func (a *Authority) ServingCertificate() (tls.Certificate, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return tls.Certificate{}, err
-	}
 	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
 		Subject: pkix.Name{CommonName: protocol.ServerName}, DNSNames: []string{protocol.ServerName},
-		NotBefore: a.cert.NotBefore, NotAfter: a.cert.NotAfter,
+		NotBefore: c.cert.NotBefore, NotAfter: c.cert.NotAfter,
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-	}, a.cert, key.Public(), a.key)
-	return tls.Certificate{Certificate: [][]byte{der, a.cert.Raw}, PrivateKey: key}, err
+	}, c.cert, key.Public(), c.key)
+	return &tls.Certificate{Certificate: [][]byte{der, c.cert.Raw}, PrivateKey: key}, err
 }

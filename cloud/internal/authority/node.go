@@ -2,18 +2,70 @@ package authority
 
 import (
 	"context"
+	"crypto"
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
-const nodeLifetime = 365 * 24 * time.Hour
+// The Secret of a node that has joined. It says which key has the name.
+const (
+	nodePrefix = "metarelay-node-"
+	nodeType   = corev1.SecretType("metarelay.io/node")
+	keyPin     = "key"
+	keyRevoked = "revoked"
+)
 
-// Join checks a token and returns the node's certificate, which is good for a TLS client only.
-func (a *Authority) Join(ctx context.Context, token string, request protocol.JoinRequest) ([]byte, error) {
+const errRevoked = Denial("this node was revoked: only a new token made with --node lets it in again")
+
+// Node is what is stored about a node.
+type Node struct {
+	Name    string
+	Revoked bool
+	pin     string
+}
+
+func nodeOf(secret *corev1.Secret) Node {
+	return Node{string(secret.Data[keyNode]), len(secret.Data[keyRevoked]) > 0, string(secret.Data[keyPin])}
+}
+
+// ObjectName is the name of an object about a node. A node's name may be too long to be part of one.
+func ObjectName(node string) string {
+	sum := sha256.Sum256([]byte(node))
+	return nodePrefix + hex.EncodeToString(sum[:16])
+}
+
+func nodeSecret(name, pin string) *corev1.Secret {
+	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: ObjectName(name)}, Type: nodeType, Data: map[string][]byte{keyNode: []byte(name), keyPin: []byte(pin)}}
+}
+
+// Nodes lists the nodes that have joined.
+func (a *Authority) Nodes(ctx context.Context) ([]Node, error) {
+	secrets, err := a.list(ctx, nodeType)
+	nodes := make([]Node, len(secrets))
+	for i := range secrets {
+		nodes[i] = nodeOf(secrets[i])
+	}
+	slices.SortFunc(nodes, func(a, b Node) int { return strings.Compare(a.Name, b.Name) })
+	return nodes, err
+}
+
+// Join checks a token and returns the node's certificate.
+func (a *Authority) Join(ctx context.Context, text string, request protocol.JoinRequest) ([]byte, error) {
 	if err := protocol.CheckNodeName(request.Node); err != nil {
 		return nil, Denial(err.Error())
 	}
@@ -21,22 +73,139 @@ func (a *Authority) Join(ctx context.Context, token string, request protocol.Joi
 	if err != nil || csr.CheckSignature() != nil {
 		return nil, Denial("the certificate request is not valid")
 	}
-	if err := a.checkToken(ctx, token, request.Node); err != nil {
+	ctx = cluster.Quiet(ctx)
+	pin := protocol.Pin(&x509.Certificate{RawSubjectPublicKeyInfo: csr.RawSubjectPublicKeyInfo})
+	// Of two that claim a name at once, the second finds the first's Secret on its next try.
+	err = retry.OnError(retry.DefaultRetry, func(err error) bool { return apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) }, func() error {
+		// The node's Secret is read first, so that a revocation, which deletes tokens first, cannot slip between.
+		known, err := a.current(ctx, ObjectName(request.Node))
+		if err != nil {
+			return err
+		}
+		token, err := a.checkToken(ctx, text)
+		if err != nil {
+			return err
+		}
+		if err := a.mayClaim(ctx, token, request.Node, pin, known); err != nil {
+			return err
+		}
+		claim := nodeSecret(request.Node, pin)
+		if known == nil {
+			_, err = a.secrets.Create(ctx, claim, metav1.CreateOptions{})
+		} else if nodeOf(known) != nodeOf(claim) {
+			claim.ResourceVersion = known.ResourceVersion
+			_, err = a.secrets.Update(ctx, claim, metav1.UpdateOptions{})
+		}
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
-	return x509.CreateCertificate(rand.Reader, &x509.Certificate{
-		Subject:   pkix.Name{CommonName: request.Node},
-		NotBefore: time.Now().Add(-backdate), NotAfter: time.Now().Add(nodeLifetime),
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}, a.cert, csr.PublicKey, a.key)
+	return a.issue(request.Node, csr.PublicKey)
 }
 
-// Identify returns the name of the node that has proved it holds this certificate.
-func (a *Authority) Identify(cert *x509.Certificate) (string, error) {
-	roots := x509.NewCertPool()
-	roots.AddCert(a.cert)
-	if _, err := cert.Verify(x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}); err != nil || cert.IsCA {
-		return "", Denial("the node's certificate has expired or is not from this cloud's CA")
+// mayClaim lets a token without a name have only a name that is nobody's, or this key's already.
+func (a *Authority) mayClaim(ctx context.Context, token Token, name, pin string, known *corev1.Secret) error {
+	const advice = ": use a token made with --node"
+	switch {
+	case token.Node == name:
+		return nil
+	case token.Node != "":
+		return Denial(fmt.Sprintf("the join token is for node %q, not %q", token.Node, name))
+	case known != nil && nodeOf(known).Revoked:
+		return errRevoked
+	case known != nil && nodeOf(known).pin == pin:
+		return nil
+	case known != nil:
+		return Denial(fmt.Sprintf("another node has already joined as %q", name) + advice)
 	}
-	return cert.Subject.CommonName, nil
+	_, err := a.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case err == nil:
+		return Denial(fmt.Sprintf("the cluster already has a Node named %q", name) + advice)
+	case apierrors.IsForbidden(err):
+		return Denial("the cloud may not get Nodes, so it cannot tell that the name is free" + advice)
+	case apierrors.IsNotFound(err):
+		return nil
+	}
+	return err
+}
+
+// issue signs a certificate that is good for a TLS client and nothing else.
+func (a *Authority) issue(name string, key crypto.PublicKey) ([]byte, error) {
+	ca := a.ca.Load()
+	return x509.CreateCertificate(rand.Reader, &x509.Certificate{
+		Subject:   pkix.Name{CommonName: name},
+		NotBefore: time.Now().Add(-backdate), NotAfter: time.Now().Add(a.options.NodeLifetime),
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}, ca.cert, key, ca.key)
+}
+
+// RenewAt is when half of a node's certificate's life is over.
+func RenewAt(cert *x509.Certificate) time.Time {
+	issued := cert.NotBefore.Add(backdate)
+	return issued.Add(max(cert.NotAfter.Sub(issued)/2, time.Second))
+}
+
+// Renew returns the successor of an admitted node's certificate.
+func (a *Authority) Renew(ctx context.Context, cert *x509.Certificate) (*x509.Certificate, error) {
+	if err := a.Admit(ctx, cert); err != nil {
+		return nil, err
+	}
+	der, err := a.issue(cert.Subject.CommonName, cert.PublicKey)
+	if err != nil {
+		return nil, err
+	}
+	return x509.ParseCertificate(der)
+}
+
+// Admit says whether the holder of a certificate is the node that it names.
+func (a *Authority) Admit(ctx context.Context, cert *x509.Certificate) error {
+	roots := x509.NewCertPool()
+	roots.AddCert(a.ca.Load().cert)
+	if _, err := cert.Verify(x509.VerifyOptions{
+		Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}, CurrentTime: cert.NotBefore.Add(backdate),
+	}); err != nil || cert.IsCA {
+		return Denial("the node's certificate is not from this cloud's CA")
+	}
+	if time.Since(cert.NotAfter) > a.options.NodeGrace {
+		return Denial(fmt.Sprintf("the node's certificate expired at %s, more than %s ago", cert.NotAfter.Format(time.RFC3339), a.options.NodeGrace))
+	}
+	want := Node{Name: cert.Subject.CommonName, pin: protocol.Pin(cert)}
+	if known := a.cached(ObjectName(want.Name)); known != nil && nodeOf(known) == want {
+		return nil
+	}
+	known, err := a.current(ctx, ObjectName(want.Name))
+	switch {
+	case err != nil:
+		return err
+	case known == nil: // the cluster was restored to before the join
+		_, err = a.secrets.Create(cluster.Quiet(ctx), nodeSecret(want.Name, want.pin), metav1.CreateOptions{})
+		return err
+	case nodeOf(known).Revoked:
+		return errRevoked
+	case nodeOf(known) != want:
+		return Denial("another key has joined under this node's name since")
+	}
+	return nil
+}
+
+// Revoke shuts a node out, and deletes the tokens made for it, which it may still have.
+func (a *Authority) Revoke(ctx context.Context, name string) error {
+	ctx = cluster.Quiet(ctx)
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		known, err := a.current(ctx, ObjectName(name))
+		if err != nil {
+			return err
+		}
+		if known == nil {
+			return fmt.Errorf("no node has joined as %q", name)
+		}
+		if err := a.DeleteTokens(ctx, func(t Token) bool { return t.Node == name }); err != nil {
+			return err
+		}
+		known.Data[keyRevoked] = []byte(time.Now().UTC().Format(time.RFC3339))
+		_, err = a.secrets.Update(ctx, known, metav1.UpdateOptions{})
+		return err
+	})
 }

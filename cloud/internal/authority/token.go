@@ -6,7 +6,10 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/hex"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,11 +34,11 @@ type Denial string
 
 func (d Denial) Error() string { return string(d) }
 
-const errUnknownToken = Denial("the join token is not known to this cluster")
+const errUnknownToken = Denial("the join token is not known to this cluster: it is mistyped, deleted, or long expired")
 
 // CreateToken makes a join token. With a node name, it admits that node alone.
 func (a *Authority) CreateToken(ctx context.Context, node string, ttl time.Duration) (protocol.JoinToken, error) {
-	token := protocol.JoinToken{CA: protocol.Pin(a.cert), ID: randomHex(6), Secret: randomHex(16)}
+	token := protocol.JoinToken{CA: protocol.Pin(a.ca.Load().cert), ID: randomHex(6), Secret: randomHex(16)}
 	_, err := a.secrets.Create(cluster.Quiet(ctx), &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: tokenPrefix + token.ID},
 		Type:       tokenType,
@@ -48,28 +51,89 @@ func (a *Authority) CreateToken(ctx context.Context, node string, ttl time.Durat
 	return token, err
 }
 
-func (a *Authority) checkToken(ctx context.Context, text, node string) error {
+// Token is what is stored about a join token.
+type Token struct {
+	ID, Node string
+	Expires  time.Time
+}
+
+func tokenOf(secret *corev1.Secret) Token {
+	expires, _ := time.Parse(time.RFC3339, string(secret.Data[keyExpires])) // an unreadable time has passed
+	return Token{strings.TrimPrefix(secret.Name, tokenPrefix), string(secret.Data[keyNode]), expires}
+}
+
+// Tokens lists the join tokens, the soonest to expire first.
+func (a *Authority) Tokens(ctx context.Context) ([]Token, error) {
+	secrets, err := a.list(ctx, tokenType)
+	tokens := make([]Token, len(secrets))
+	for i := range secrets {
+		tokens[i] = tokenOf(secrets[i])
+	}
+	slices.SortFunc(tokens, func(a, b Token) int { return a.Expires.Compare(b.Expires) })
+	return tokens, err
+}
+
+// DeleteToken deletes a token, given whole or by its ID.
+func (a *Authority) DeleteToken(ctx context.Context, text string) error {
+	id := strings.TrimSpace(text)
+	if token, err := protocol.ParseJoinToken(text); err == nil {
+		id = token.ID
+	}
+	if _, err := hex.DecodeString(id); err != nil || len(id) != 12 {
+		return errors.New("expected a whole join token, or an ID that `token list` shows")
+	}
+	err := a.secrets.Delete(cluster.Quiet(ctx), tokenPrefix+id, metav1.DeleteOptions{})
+	if apierrors.IsNotFound(err) {
+		return fmt.Errorf("there is no join token with the ID %s", id)
+	}
+	return err
+}
+
+// DeleteTokens deletes the tokens that a condition picks.
+func (a *Authority) DeleteTokens(ctx context.Context, picks func(Token) bool) error {
+	tokens, err := a.Tokens(ctx)
+	for _, token := range tokens {
+		if !picks(token) {
+			continue
+		}
+		if failed := a.secrets.Delete(cluster.Quiet(ctx), tokenPrefix+token.ID, metav1.DeleteOptions{}); !apierrors.IsNotFound(failed) {
+			err = errors.Join(err, failed)
+		}
+	}
+	return err
+}
+
+// LooksValid says, without a call to the apiserver, whether a token is one that is known and has not expired.
+func (a *Authority) LooksValid(text string) bool {
+	token, err := protocol.ParseJoinToken(text)
+	if err == nil {
+		_, err = judgeToken(token, a.cached(tokenPrefix+token.ID))
+	}
+	return err == nil
+}
+
+// checkToken asks the apiserver itself: a token may be used the moment it is made, and not after it is deleted.
+func (a *Authority) checkToken(ctx context.Context, text string) (Token, error) {
 	token, err := protocol.ParseJoinToken(text)
 	if err != nil {
-		return Denial(err.Error())
+		return Token{}, Denial(err.Error())
 	}
-	secret, err := a.secrets.Get(cluster.Quiet(ctx), tokenPrefix+token.ID, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return errUnknownToken
-	}
+	secret, err := a.current(ctx, tokenPrefix+token.ID)
 	if err != nil {
-		return err
+		return Token{}, err
 	}
-	if secret.Type != tokenType || subtle.ConstantTimeCompare(secret.Data[keyHash], secretHash(token)) != 1 {
-		return errUnknownToken
+	return judgeToken(token, secret)
+}
+
+func judgeToken(token protocol.JoinToken, secret *corev1.Secret) (Token, error) {
+	if secret == nil || secret.Type != tokenType || subtle.ConstantTimeCompare(secret.Data[keyHash], secretHash(token)) != 1 {
+		return Token{}, errUnknownToken
 	}
-	if expires, err := time.Parse(time.RFC3339, string(secret.Data[keyExpires])); err != nil || time.Now().After(expires) {
-		return Denial("the join token expired at " + expires.Format(time.RFC3339))
+	stored := tokenOf(secret)
+	if time.Now().After(stored.Expires) {
+		return stored, Denial("the join token expired at " + stored.Expires.Format(time.RFC3339))
 	}
-	if bound := string(secret.Data[keyNode]); bound != "" && bound != node {
-		return Denial(fmt.Sprintf("the join token is for node %q, not %q", bound, node))
-	}
-	return nil
+	return stored, nil
 }
 
 func secretHash(token protocol.JoinToken) []byte {

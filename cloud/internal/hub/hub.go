@@ -5,6 +5,7 @@ package hub
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/coder/websocket"
 	"github.com/prometheus/client_golang/prometheus"
@@ -19,7 +21,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/authority"
+	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/internal/limit"
 	"github.com/metarelay/metarelay/internal/link"
 	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/messagelayer"
@@ -37,6 +41,7 @@ type Hub struct {
 	controller *messagelayer.Inbox[exchange.Upstream]
 	count      func(received, sent int)
 	shed       prometheus.Counter
+	joins      *limit.PerClient
 
 	mu          sync.RWMutex
 	sessions    map[uint64]*session
@@ -49,6 +54,7 @@ type Hub struct {
 // New returns a hub that passes frames to the controller's inbox.
 func New(a *authority.Authority, controller *messagelayer.Inbox[exchange.Upstream], registry prometheus.Registerer) *Hub {
 	h := &Hub{authority: a, controller: controller, sessions: map[uint64]*session{}, byNode: map[string]*session{}}
+	h.joins = limit.NewPerClient(joinRate, joinBurst)
 	h.count = link.CountBytes(registry, "metarelay_cloud")
 	h.shed = promauto.With(registry).NewCounter(prometheus.CounterOpts{
 		Name: "metarelay_cloud_backlogs_dropped_total", Help: "Streams whose node fell so far behind that their backlog was dropped.",
@@ -63,19 +69,15 @@ func New(a *authority.Authority, controller *messagelayer.Inbox[exchange.Upstrea
 
 // Run serves nodes until ctx ends.
 func (h *Hub) Run(ctx context.Context, l net.Listener) error {
-	cert, err := h.authority.ServingCertificate()
-	if err != nil {
-		return err
-	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST "+protocol.JoinPath, h.join)
 	mux.HandleFunc("GET "+protocol.LinkPath, func(w http.ResponseWriter, r *http.Request) { h.connect(ctx, w, r) })
 	var http1 http.Protocols
 	http1.SetHTTP1(true)
-	err = serve.HTTP(ctx, &http.Server{
+	err := serve.HTTP(ctx, &http.Server{
 		Handler: mux, MaxHeaderBytes: maxHeaderBytes, Protocols: &http1,
 		// The certificate is verified in connect, where a refusal can give its reason.
-		TLSConfig: &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{cert}, ClientAuth: tls.RequestClientCert, SessionTicketsDisabled: true},
+		TLSConfig: &tls.Config{MinVersion: tls.VersionTLS13, GetCertificate: h.authority.ServingCertificate, ClientAuth: tls.RequestClientCert, SessionTicketsDisabled: true},
 	}, l)
 	h.mu.Lock()
 	h.stopped = true
@@ -108,9 +110,11 @@ func (h *Hub) connect(ctx context.Context, w http.ResponseWriter, r *http.Reques
 		refuse(w, r, "", authority.Denial("a node needs a certificate: join first"))
 		return
 	}
-	node, err := h.authority.Identify(r.TLS.PeerCertificates[0])
-	if err != nil {
-		refuse(w, r, r.TLS.PeerCertificates[0].Subject.CommonName, err)
+	cert := r.TLS.PeerCertificates[0]
+	limited, cancel := context.WithTimeout(r.Context(), cluster.Timeout)
+	defer cancel()
+	if err := h.authority.Admit(limited, cert); err != nil {
+		refuse(w, r, cert.Subject.CommonName, err)
 		return
 	}
 	offered := strings.Fields(strings.ReplaceAll(r.Header.Get("Sec-WebSocket-Protocol"), ",", " "))
@@ -122,11 +126,11 @@ func (h *Hub) connect(ctx context.Context, w http.ResponseWriter, r *http.Reques
 	if err != nil {
 		return // Accept has answered
 	}
-	h.start(ctx, node, ws, r.RemoteAddr)
+	h.start(ctx, cert, ws, r.RemoteAddr)
 }
 
 // start runs a session in a goroutine of its own, which frees the request and the stack that the handshake grew.
-func (h *Hub) start(ctx context.Context, node string, ws *websocket.Conn, address string) {
+func (h *Hub) start(ctx context.Context, cert *x509.Certificate, ws *websocket.Conn, address string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.stopped {
@@ -134,8 +138,12 @@ func (h *Hub) start(ctx context.Context, node string, ws *websocket.Conn, addres
 		return
 	}
 	h.lastSession++
-	s := newSession(h, h.lastSession, node, ws)
+	node := cert.Subject.CommonName
+	s := newSession(h, h.lastSession, cert, ws)
 	ctx, s.stop = context.WithCancelCause(ctx)
+	s.review = time.AfterFunc(time.Hour, func() { s.checkStanding(ctx) })
+	// Now that a Recheck finds the session, one that came since it was admitted is made up for.
+	s.review.Reset(0)
 	if old := h.byNode[node]; old != nil {
 		old.stop(errReplaced)
 	}
@@ -143,6 +151,8 @@ func (h *Hub) start(ctx context.Context, node string, ws *websocket.Conn, addres
 	h.running.Go(func() {
 		klog.V(1).InfoS("A node connected", "node", node, "address", address)
 		err := s.run(ctx)
+		s.stop(err)
+		s.review.Stop()
 		klog.V(1).InfoS("A node disconnected", "node", node, "cause", err)
 		h.mu.Lock()
 		defer h.mu.Unlock()

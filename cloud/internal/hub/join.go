@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net"
 	"net/http"
 	"strings"
 	"time"
@@ -18,10 +19,20 @@ import (
 const (
 	maxJoinBody = 16 << 10
 	joinTimeout = 30 * time.Second
+	// Each address may make this many attempts a second without a valid token. A
+	// fleet behind one address is not held up, as valid tokens are not counted.
+	joinRate, joinBurst = 1, 20
 )
 
 func (h *Hub) join(w http.ResponseWriter, r *http.Request) {
 	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(joinTimeout)) // HTTP/1 supports it
+	token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+	if host, _, _ := net.SplitHostPort(r.RemoteAddr); !h.authority.LooksValid(token) && !h.joins.For(host).Allow() { // it has a port
+		klog.V(1).InfoS("Refused a node", "address", r.RemoteAddr, "reason", "too many attempts to join")
+		w.Header().Set("Retry-After", "1")
+		http.Error(w, "too many attempts to join from this address", http.StatusTooManyRequests)
+		return
+	}
 	var request protocol.JoinRequest
 	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxJoinBody)).Decode(&request); err != nil {
 		code := http.StatusBadRequest
@@ -33,7 +44,7 @@ func (h *Hub) join(w http.ResponseWriter, r *http.Request) {
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), cluster.Timeout)
 	defer cancel()
-	cert, err := h.authority.Join(ctx, strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), request)
+	cert, err := h.authority.Join(ctx, token, request)
 	if err != nil {
 		refuse(w, r, request.Node, err)
 		return

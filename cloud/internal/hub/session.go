@@ -2,9 +2,11 @@ package hub
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/coder/websocket"
 	"k8s.io/klog/v2"
@@ -15,7 +17,7 @@ import (
 )
 
 // maxOpeningBytes bounds the opening frames of a node's open streams, such as the bodies of its writes.
-const maxOpeningBytes = 64 << 20
+const maxOpeningBytes = 96 << 20
 
 // session is one connection of one node.
 type session struct {
@@ -25,6 +27,11 @@ type session struct {
 	node string
 	conn *link.Conn
 	stop context.CancelCauseFunc
+	// review runs checkStanding.
+	review *time.Timer
+
+	standingMu sync.Mutex
+	cert       *x509.Certificate
 
 	mu           sync.Mutex
 	streams      map[uint64]streamState
@@ -37,8 +44,8 @@ type streamState struct {
 	muted bool
 }
 
-func newSession(h *Hub, id uint64, node string, ws *websocket.Conn) *session {
-	s := &session{hub: h, id: id, node: node, streams: map[uint64]streamState{}}
+func newSession(h *Hub, id uint64, cert *x509.Certificate, ws *websocket.Conn) *session {
+	s := &session{hub: h, id: id, node: cert.Subject.CommonName, cert: cert, streams: map[uint64]streamState{}}
 	s.conn = link.New(ws, link.Options{ReceiveLimit: protocol.MaxUpstream, SendLimit: protocol.MaxDownstream, Receive: s.receive, Count: h.count})
 	return s
 }

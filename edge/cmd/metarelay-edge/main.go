@@ -37,6 +37,7 @@ func newCommand() *cobra.Command {
 	flags.StringVar(&config.DataDir, "data-dir", config.DataDir, "directory of the node's identity and database")
 	flags.StringVar(&config.Listen, "listen", config.Listen, "HTTPS address of the Kubernetes API")
 	flags.StringVar(&config.InsecureListen, "insecure-listen", "", "loopback address of a plain HTTP API that acts as the node (default off)")
+	flags.StringVar(&config.LinkLocalAddress, "link-local-address", "", "address in 169.254.0.0/16 to add to the node and serve pods on, at the port of --listen (default off)")
 	root.PersistentFlags().StringVar(&config.AdminListen, "admin-listen", config.AdminListen, "address of health checks and metrics; empty turns them off")
 	flags.StringArrayVar(&config.Views, "view", nil, "API path, with selectors, of a view that is always held; may be repeated")
 	flags.DurationVar(&config.ViewIdleTime, "view-idle-time", config.ViewIdleTime, "how long a view stays live without a reader")

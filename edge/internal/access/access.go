@@ -18,6 +18,7 @@ import (
 
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
+	"github.com/metarelay/metarelay/internal/limit"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
@@ -29,7 +30,9 @@ const (
 	// shortWait is how long the link is given where the offline rules would allow the read.
 	shortWait = 2 * time.Second
 	// reviewTimeout bounds a review on a link that is alive but slow.
-	reviewTimeout = time.Minute
+	reviewTimeout              = time.Minute
+	maxToken                   = 64 << 10
+	maxReviews, maxReviewsEach = 512, 256
 )
 
 // Credential is what a request came with.
@@ -84,6 +87,7 @@ type Guard struct {
 	uplink  *uplink.Uplink
 	denials *cache.LRUExpireCache
 	asking  singleflight.Group
+	reviews *limit.Slots
 	shrunk  chan struct{}
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -104,6 +108,7 @@ type Guard struct {
 func NewGuard(options Options, s *store.Store, u *uplink.Uplink) *Guard {
 	g := &Guard{
 		options: options, store: s, uplink: u, denials: cache.NewLRUExpireCache(maxDenials), shrunk: make(chan struct{}, 1),
+		reviews: limit.NewSlots("reviews under way", maxReviews, "", maxReviewsEach, ""),
 		callers: map[string]*caller{}, rights: map[string][]*right{}, lastOnline: options.LastOnline,
 		revoked: sets.New[schema.GroupVersionResource](),
 	}
@@ -136,6 +141,9 @@ func (g *Guard) start(job func()) {
 
 // Authorize allows a read or says why not. With no scope, it only asks who the caller is.
 func (g *Guard) Authorize(ctx context.Context, credential Credential, verb string, scope *selector.Selector) (*Permit, error) {
+	if len(credential.Token) > maxToken {
+		return nil, fmt.Errorf("the token is %w of %d bytes", protocol.ErrTooLarge, maxToken)
+	}
 	q := question{credential, g.hash(credential), verb, scope}
 	if permit := g.known(q); permit != nil {
 		return permit, nil
@@ -143,13 +151,15 @@ func (g *Guard) Authorize(ctx context.Context, credential Credential, verb strin
 	if denied, recent := g.denials.Get(q.key()); recent && g.uplink.Online() {
 		return nil, denied.(error) //nolint:forcetypeassert // nothing else is stored
 	}
+	patience := reviewTimeout
 	if permit, _ := g.offline(q, 0); permit != nil {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, shortWait)
-		defer cancel()
+		patience = shortWait
 	}
-	permit, err := g.ask(ctx, q)
-	if _, denied := errors.AsType[*Denied](err); err == nil || denied || protocol.Unsupported.Is(err) || protocol.TooMany.Is(err) {
+	limited, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	permit, err := g.ask(limited, q)
+	// A caller can end its own context and still read the answer, so that must not bring on the offline rules.
+	if _, denied := errors.AsType[*Denied](err); err == nil || denied || ctx.Err() != nil || protocol.Unsupported.Is(err) || protocol.TooMany.Is(err) {
 		return permit, err
 	}
 	permit, user := g.offline(q, g.options.Grace)
@@ -192,7 +202,7 @@ func (g *Guard) permit(user string, identities []string, scope *selector.Selecto
 	}
 	for _, identity := range identities {
 		for _, r := range g.rights[identity] {
-			if r.selector.Contains(scope) && slices.ContainsFunc(verbs, r.allows) {
+			if r.covers(scope) && slices.ContainsFunc(verbs, r.allows) {
 				r.usedAt = time.Now()
 				return &Permit{User: user, Lost: r.lost}
 			}
@@ -240,9 +250,25 @@ func (g *Guard) ask(ctx context.Context, q question) (*Permit, error) {
 	}
 }
 
+// admitReview bounds the reviews of each known token, and of all others together.
+func (g *Guard) admitReview(q question) (release func(), err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	asker := ""
+	if c := g.callers[q.hash]; c != nil && !c.Ended {
+		asker = c.Identity
+	}
+	return g.reviews.Take(asker)
+}
+
 func (g *Guard) review(q question) (*Permit, error) {
 	ctx, cancel := context.WithTimeout(g.ctx, reviewTimeout)
 	defer cancel()
+	release, err := g.admitReview(q)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	review := &protocol.Review{Token: q.credential.Token, AsNode: q.credential.AsNode}
 	if q.scope != nil {
 		review.Verb, review.Scope = q.verb, q.scope.Scope()

@@ -18,6 +18,8 @@ const (
 	// itself sees when a service account's ends, so that needs little.
 	recheckEvery               = 20 * time.Second
 	recheckServiceAccountEvery = time.Hour
+	// renewAfter is well within the day by which a grant outlives its token.
+	renewAfter = 8 * time.Hour
 	// leeway is how long the apiserver takes a token after its expiry.
 	leeway = time.Minute
 )
@@ -52,7 +54,8 @@ func (g *Guard) hash(credential Credential) string {
 // recheck finds out in the background whether a token has been revoked. The caller holds mu.
 func (g *Guard) recheck(c *caller, q question) {
 	every := recheckEvery
-	if c.Account != nil {
+	// A token without an expiry is from a Secret, whose successor the cloud cannot tell from it.
+	if c.Account != nil && c.Expires != 0 {
 		every = recheckServiceAccountEvery
 	}
 	if c.usedAt = time.Now(); q.credential.AsNode || time.Since(c.checkedAt) < every || !g.uplink.Online() {
@@ -112,6 +115,11 @@ func (g *Guard) recognise(q question, grace time.Duration) (user string, identit
 func (g *Guard) learnCaller(q question, verdict *protocol.Verdict, changes *changes) *caller {
 	old := g.callers[q.hash]
 	if verdict.User == "" {
+		if old == nil && g.verify(q.credential.Token) != nil {
+			g.callers[q.hash] = &caller{Ended: true}
+			changes.set(store.Callers, q.hash, encode(g.callers[q.hash]))
+			g.pruneCallers(changes)
+		}
 		if old == nil || old.Ended {
 			return nil
 		}
@@ -133,7 +141,27 @@ func (g *Guard) learnCaller(q question, verdict *protocol.Verdict, changes *chan
 		g.dropOrphans(old.Identity, changes)
 	}
 	g.pruneCallers(changes)
+	g.renewRights(c.Identity, q)
 	return c
+}
+
+// renewRights uses a token at hand to replace its identity's older grants, which expire.
+func (g *Guard) renewRights(identity string, q question) {
+	var due []question
+	for _, r := range g.rights[identity] {
+		if !q.credential.AsNode && time.Since(time.Unix(r.Given, 0)) > renewAfter && time.Since(r.renewedAt) > renewAfter {
+			r.renewedAt = time.Now()
+			due = append(due, question{q.credential, q.hash, r.Verbs[len(r.Verbs)-1], r.selector})
+		}
+	}
+	if len(due) == 0 {
+		return
+	}
+	g.start(func() {
+		for _, renewal := range due {
+			_, _ = g.ask(g.ctx, renewal) // what it learns is stored
+		}
+	})
 }
 
 func (g *Guard) endCaller(hash string, c *caller, changes *changes) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"maps"
 	"slices"
 	"time"
 
@@ -19,26 +20,34 @@ import (
 )
 
 const (
-	// maxRights bounds the stored rights. The one unused for longest goes first.
+	// maxRights bounds the stored rights. Whoever has the most loses the one unused for longest.
 	maxRights = 1536
 	holdRetry = 5 * time.Second
 )
 
-// right is what one identity may do in one scope. Only usedAt changes.
+// right is what one identity may do in one scope. Only its times change.
 type right struct {
 	Identity string         `json:"identity"`
 	Scope    protocol.Scope `json:"scope"`
 	Verbs    []string       `json:"verbs"`
 	Grant    []byte         `json:"grant"`
+	// Given is when the grant came, in Unix seconds.
+	Given int64 `json:"given"`
 
 	selector *selector.Selector
 	// lost is closed when the right ends. A successor with no fewer verbs inherits it.
-	lost    chan struct{}
-	release context.CancelFunc
-	usedAt  time.Time
+	lost              chan struct{}
+	release           context.CancelFunc
+	usedAt, renewedAt time.Time
 }
 
 func (r *right) key() string { return r.Identity + " " + r.selector.String() }
+
+// covers is stricter than containment: to an authorizer, a request for all
+// namespaces is that, even if a field selector narrows it to one.
+func (r *right) covers(scope *selector.Selector) bool {
+	return r.selector.Contains(scope) && (r.Scope.Namespace == "" || r.Scope.Namespace == scope.Scope().Namespace)
+}
 
 func (r *right) allows(verb string) bool { return slices.Contains(r.Verbs, verb) }
 
@@ -63,7 +72,7 @@ func (g *Guard) learn(q question, verdict *protocol.Verdict) (permit *Permit, er
 			return
 		}
 		if len(verdict.Verbs) > 0 {
-			r := &right{Identity: c.Identity, Scope: verdict.Scope, Verbs: verdict.Verbs, Grant: verdict.Grant}
+			r := &right{Identity: c.Identity, Scope: verdict.Scope, Verbs: verdict.Verbs, Grant: verdict.Grant, Given: time.Now().Unix()}
 			if r.selector, err = selector.Parse(r.Scope); err != nil {
 				return
 			}
@@ -92,13 +101,8 @@ func (g *Guard) putRight(r *right, changes *changes) {
 		break
 	}
 	if g.rightCount >= maxRights {
-		var oldest *right
-		for other := range g.allRights() {
-			if oldest == nil || other.usedAt.Before(oldest.usedAt) {
-				oldest = other
-			}
-		}
-		g.dropRight(oldest, changes)
+		most := slices.MaxFunc(slices.Collect(maps.Values(g.rights)), func(a, b []*right) int { return len(a) - len(b) })
+		g.dropRight(slices.MinFunc(most, func(a, b *right) int { return a.usedAt.Compare(b.usedAt) }), changes)
 	}
 	g.addRight(r)
 	g.hold(r)
@@ -164,11 +168,11 @@ func (g *Guard) revise(r *right, verdict *protocol.Verdict, refusal error) {
 		if !slices.Contains(g.rights[r.Identity], r) {
 			return
 		}
-		if refusal == nil {
-			g.putRight(&right{Identity: r.Identity, Scope: r.Scope, Verbs: verdict.Verbs, Grant: r.Grant, selector: r.selector}, changes)
+		if refusal == nil && len(verdict.Verbs) > 0 {
+			g.putRight(&right{Identity: r.Identity, Scope: r.Scope, Verbs: verdict.Verbs, Grant: r.Grant, Given: r.Given, selector: r.selector}, changes)
 			return
 		}
-		klog.InfoS("A caller has lost a right", "scope", r.selector.String(), "cause", refusal.Error())
+		klog.InfoS("A caller has lost a right", "scope", r.selector.String(), "cause", refusal)
 		if protocol.CallerGone.Is(refusal) {
 			g.endIdentity(r.Identity, changes)
 		}

@@ -12,12 +12,11 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strings"
-	"unicode"
 
 	"github.com/coder/websocket"
 
 	"github.com/metarelay/metarelay/edge/internal/identity"
+	"github.com/metarelay/metarelay/internal/command"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -56,8 +55,9 @@ func newClient(address, pin string, certificates ...tls.Certificate) *http.Clien
 }
 
 func (h *Hub) dial(ctx context.Context, address string) (*websocket.Conn, error) {
+	node := h.node.Load()
 	ws, response, err := websocket.Dial(ctx, "wss://"+address+protocol.LinkPath, &websocket.DialOptions{ //nolint:bodyclose // Dial closes it
-		HTTPClient: newClient(address, h.node.Pin(), h.node.Certificate), Subprotocols: []string{protocol.Subprotocol},
+		HTTPClient: newClient(address, protocol.Pin(node.CA), node.Certificate), Subprotocols: []string{protocol.Subprotocol},
 	})
 	if err != nil && response != nil {
 		return nil, answerError(response)
@@ -67,11 +67,11 @@ func (h *Hub) dial(ctx context.Context, address string) (*websocket.Conn, error)
 
 // join trades the token for an identity, and stores it.
 func (h *Hub) join(ctx context.Context, address string, token protocol.JoinToken) error {
-	pending, err := identity.NewRequest(&x509.CertificateRequest{})
+	csr, err := identity.Request(h.options.Dir)
 	if err != nil {
 		return err
 	}
-	body, err := json.Marshal(protocol.JoinRequest{Node: h.options.NodeName, CSR: pending.CSR})
+	body, err := json.Marshal(protocol.JoinRequest{Node: h.options.NodeName, CSR: csr})
 	if err != nil {
 		return err
 	}
@@ -95,21 +95,20 @@ func (h *Hub) join(ctx context.Context, address string, token protocol.JoinToken
 	if err := json.NewDecoder(io.LimitReader(response.Body, maxAnswer)).Decode(&answer); err != nil {
 		return err
 	}
-	node, err := pending.Complete(h.options.Dir, answer.Certificate, response.TLS.PeerCertificates[1])
+	return h.adopt(answer.Certificate, response.TLS.PeerCertificates[1])
+}
+
+func (h *Hub) adopt(certificate []byte, ca *x509.Certificate) error {
+	node, err := identity.Save(h.options.Dir, certificate, ca)
 	if err == nil {
-		h.node = node
+		h.node.Store(node)
 	}
 	return err
 }
 
 func answerError(response *http.Response) error {
 	body, _ := io.ReadAll(io.LimitReader(response.Body, 1024)) // the status says enough without it
-	text := strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return -1
-	}, string(body))
+	text := command.Printable(string(body))
 	if response.StatusCode == http.StatusUnauthorized {
 		return refusedError(text)
 	}

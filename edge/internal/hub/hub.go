@@ -54,12 +54,12 @@ type Hub struct {
 	unread  *semaphore.Weighted
 
 	// Owned by Run.
-	node        *identity.Node
 	lastSession uint64
 	lastProblem string
 
 	current atomic.Pointer[session]
-	joined  atomic.Bool
+	// node is nil until the node has joined.
+	node atomic.Pointer[identity.Node]
 }
 
 type session struct {
@@ -79,17 +79,25 @@ func New(options Options) (*Hub, error) {
 			return nil, fmt.Errorf("this node has not joined yet: %w", err)
 		}
 	}
-	h := &Hub{options: options, node: node, count: link.CountBytes(options.Registry, "metarelay_edge"), unread: semaphore.NewWeighted(maxUnread)}
-	h.joined.Store(node != nil)
+	h := &Hub{options: options, count: link.CountBytes(options.Registry, "metarelay_edge"), unread: semaphore.NewWeighted(maxUnread)}
+	h.node.Store(node)
 	return h, nil
 }
 
 // Joined returns an error until the node has an identity.
 func (h *Hub) Joined() error {
-	if !h.joined.Load() {
+	if h.node.Load() == nil {
 		return errors.New("the node has not joined yet")
 	}
 	return nil
+}
+
+// Expires returns when the node's certificate does, or the zero time.
+func (h *Hub) Expires() time.Time {
+	if node := h.node.Load(); node != nil {
+		return node.Certificate.Leaf.NotAfter
+	}
+	return time.Time{}
 }
 
 // Handle takes a message from the hub's inbox. One for an earlier connection is dropped.
@@ -122,7 +130,7 @@ func (h *Hub) Run(ctx context.Context) error {
 			if time.Since(connected) > steady {
 				pause, began = firstPause, time.Now()
 			}
-		case h.node == nil && refused(err):
+		case h.node.Load() == nil && refused(err):
 			return fmt.Errorf("cannot join the cloud at %s: %w", address, err)
 		case ctx.Err() == nil:
 			h.report(address, err)
@@ -152,7 +160,7 @@ func (h *Hub) connect(ctx context.Context, address string) (*websocket.Conn, err
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	var refusal error
-	if h.node != nil {
+	if h.node.Load() != nil {
 		ws, err := h.dial(ctx, address)
 		if !refused(err) {
 			return ws, err
@@ -169,7 +177,6 @@ func (h *Hub) connect(ctx context.Context, address string) (*websocket.Conn, err
 	if err != nil {
 		return nil, err
 	}
-	h.joined.Store(true)
 	klog.InfoS("Joined the cloud", "address", address, "node", h.options.NodeName)
 	return h.dial(ctx, address)
 }
@@ -212,6 +219,14 @@ func (h *Hub) receive(ctx context.Context, stream uint64, encoded protocol.Encod
 			return nil
 		}
 		return err
+	}
+	if renewal, ok := frame.(*protocol.Renewal); ok {
+		taken()
+		// The cloud sends another on the next connection.
+		if err := h.adopt(renewal.Certificate, h.node.Load().CA); err != nil {
+			klog.ErrorS(err, "Cannot store the node's renewed certificate")
+		}
+		return nil
 	}
 	h.options.Deliver(uplink.Inbound{Stream: stream, Frame: frame, Taken: taken})
 	return nil

@@ -1,5 +1,5 @@
-// Package identity owns the node's keys and certificates, and what it takes for
-// the cloud. They are files beside the database, so they survive its loss.
+// Package identity owns the node's key and certificate for the link, and what it
+// takes for the cloud. They are files beside the database, so they survive its loss.
 package identity
 
 import (
@@ -13,12 +13,18 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/client-go/util/keyutil"
+
 	"github.com/metarelay/metarelay/edge/internal/datadir"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
-// nodeFile holds the node's certificate, the cloud's CA and the node's key, as PEM.
-const nodeFile = "node.pem"
+const (
+	// keyFile is written before the first join, so a node whose answer was lost asks again as the same node.
+	keyFile = "node.key"
+	// certFile holds the node's certificate and the cloud's CA.
+	certFile = "node.crt"
+)
 
 // ErrOtherCloud means that the server's certificate is not from the expected CA.
 var ErrOtherCloud = errors.New("the server is not the cloud that this node trusts")
@@ -26,18 +32,18 @@ var ErrOtherCloud = errors.New("the server is not the cloud that this node trust
 // Node is the identity of a node that has joined.
 type Node struct {
 	Certificate tls.Certificate
-	ca          *x509.Certificate
+	CA          *x509.Certificate
 }
 
 // Load returns nil if the node has not joined.
 func Load(dir *datadir.Dir, name string) (*Node, error) {
-	text, err := dir.Read(nodeFile)
-	if err != nil || text == nil {
+	chain, err := dir.Read(certFile)
+	if err != nil || chain == nil {
 		return nil, err
 	}
-	node, err := parse(text)
+	node, err := parse(dir, chain)
 	if err != nil {
-		return nil, fmt.Errorf("%s is damaged (%w): remove it and join again with a token", dir.Path(nodeFile), err)
+		return nil, fmt.Errorf("the node's identity is damaged (%w): remove %s and join again with a token", err, dir.Path(certFile))
 	}
 	if joined := node.Certificate.Leaf.Subject.CommonName; joined != name {
 		return nil, fmt.Errorf("the data directory belongs to node %q, not %q: correct --node-name or use another --data-dir", joined, name)
@@ -45,8 +51,12 @@ func Load(dir *datadir.Dir, name string) (*Node, error) {
 	return node, nil
 }
 
-func parse(text []byte) (*Node, error) {
-	pair, err := tls.X509KeyPair(text, text)
+func parse(dir *datadir.Dir, chain []byte) (*Node, error) {
+	key, err := dir.Read(keyFile)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(chain, key)
 	if err != nil {
 		return nil, err
 	}
@@ -55,50 +65,50 @@ func parse(text []byte) (*Node, error) {
 	}
 	ca, err := x509.ParseCertificate(pair.Certificate[1])
 	pair.Certificate = pair.Certificate[:1]
-	return &Node{Certificate: pair, ca: ca}, err
+	return &Node{Certificate: pair, CA: ca}, err
 }
 
-// Pin identifies the cloud that the node has joined.
-func (n *Node) Pin() string { return protocol.Pin(n.ca) }
-
-// Request is a new key that waits for its certificate.
-type Request struct {
-	key *ecdsa.PrivateKey
-	// CSR is DER.
-	CSR []byte
-}
-
-// NewRequest makes a key, and a request for a certificate with these names.
-func NewRequest(names *x509.CertificateRequest) (*Request, error) {
+// NewKey makes a key, and returns it as PEM too.
+func NewKey() (*ecdsa.PrivateKey, []byte, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	csr, err := x509.CreateCertificateRequest(rand.Reader, names, key)
-	return &Request{key: key, CSR: csr}, err
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	return key, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), err
 }
 
-// encode returns the certificates and the key as one PEM text.
-func (r *Request) encode(chain ...[]byte) ([]byte, error) {
-	var text []byte
-	for _, der := range chain {
-		text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
-	}
-	key, err := x509.MarshalPKCS8PrivateKey(r.key)
-	return append(text, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...), err
+// CertificatePEM encodes a certificate.
+func CertificatePEM(der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 }
 
-// Complete stores the identity that the cloud has signed.
-func (r *Request) Complete(dir *datadir.Dir, certificate []byte, ca *x509.Certificate) (*Node, error) {
-	text, err := r.encode(certificate, ca.Raw)
+// Request returns a certificate request for the node's key, which it makes if there is none.
+func Request(dir *datadir.Dir) ([]byte, error) {
+	text, err := dir.Read(keyFile)
 	if err != nil {
 		return nil, err
 	}
-	node, err := parse(text)
-	if err != nil {
-		return nil, fmt.Errorf("the cloud's answer is not usable: %w", err)
+	key, damaged := keyutil.ParsePrivateKeyPEM(text)
+	if damaged != nil {
+		if key, text, err = NewKey(); err != nil {
+			return nil, err
+		}
+		if err := dir.Write(keyFile, text); err != nil {
+			return nil, err
+		}
 	}
-	return node, dir.Write(nodeFile, text)
+	return x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key)
+}
+
+// Save stores a certificate that the cloud has signed for the node's key.
+func Save(dir *datadir.Dir, certificate []byte, ca *x509.Certificate) (*Node, error) {
+	chain := append(CertificatePEM(certificate), CertificatePEM(ca.Raw)...)
+	node, err := parse(dir, chain)
+	if err != nil {
+		return nil, fmt.Errorf("the cloud's certificate for this node is not usable: %w", err)
+	}
+	return node, dir.Write(certFile, chain)
 }
 
 // VerifyCloud checks a server's chain against a pin, and returns the CA.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/munnerz/goautoneg"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,11 +20,15 @@ import (
 func (c *call) document() error {
 	path := strings.TrimSuffix(c.r.URL.Path, "/")
 	root := path == "/api" || path == "/apis"
-	if !root && path != "/version" && !strings.HasPrefix(path, "/api/") && !strings.HasPrefix(path, "/apis/") {
+	schema := path == "/openapi/v2" || path == "/openapi/v3" || strings.HasPrefix(path, "/openapi/v3/")
+	if !root && !schema && path != "/version" && !strings.HasPrefix(path, "/api/") && !strings.HasPrefix(path, "/apis/") {
 		return c.forward(nil)
 	}
 	if c.credential == (access.Credential{}) {
 		return c.forward(apierrors.NewUnauthorized("Unauthorized"))
+	}
+	if schema {
+		return c.openAPI()
 	}
 	if _, err := c.authorize("", nil, !c.Discovery.Empty()); err != nil {
 		return err
@@ -41,13 +46,14 @@ func (c *call) document() error {
 	if text == nil {
 		return c.missingDocument(path)
 	}
-	if link, _ := c.Uplink.State(); !link.Online() && link.Heard.IsZero() {
-		c.warnStale(c.LastOnline)
-	} else if !link.Online() {
-		c.warnStale(link.Heard)
+	if !c.Uplink.Online() {
+		c.warnStale(c.lastHeard())
 	}
 	c.answers.WithLabelValues("node").Inc()
 	if path == "/version" {
+		if err := render.Route(c.r, contentType); err != nil {
+			return err
+		}
 		c.respond(http.StatusOK, contentType, render.Pieces{text})
 		return nil
 	}
@@ -67,6 +73,13 @@ func (c *call) document() error {
 	}
 	c.respond(http.StatusOK, format.ContentType()+strings.TrimPrefix(contentType, runtime.ContentTypeJSON), body)
 	return nil
+}
+
+func (c *call) lastHeard() time.Time {
+	if link, _ := c.Uplink.State(); !link.Heard.IsZero() {
+		return link.Heard
+	}
+	return c.LastOnline
 }
 
 func wantsAggregated(r *http.Request) bool {

@@ -35,10 +35,17 @@ func (c *call) request() *protocol.Request {
 // otherwise, where that is given.
 func (c *call) forward(otherwise error) error {
 	request := c.request()
+	metered := &meteredBody{ReadCloser: c.r.Body, total: &c.bodyBytes}
+	defer metered.release()
 	var err error
-	if request.Body, err = c.body(); err != nil {
+	if request.Body, err = c.body(metered); err != nil {
 		return err
 	}
+	release, err := c.forwards.Take(c.credential.Token)
+	if err != nil {
+		return err
+	}
+	defer release()
 	response, err := c.Uplink.RoundTrip(c.ctx(), c.ctx(), request)
 	if err == nil {
 		return c.relay(response)
@@ -57,15 +64,18 @@ func (c *call) forward(otherwise error) error {
 	return err
 }
 
-func (c *call) body() ([]byte, error) {
+func (c *call) body(from io.ReadCloser) ([]byte, error) {
 	if c.r.ContentLength == 0 {
 		return nil, nil
 	}
 	control := http.NewResponseController(c.w)
 	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // both HTTP versions have it
-	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, maxBody))
+	body, err := io.ReadAll(http.MaxBytesReader(c.w, from, maxBody))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("limit is %d", maxBody))
+	}
+	if protocol.TooMany.Is(err) {
+		return nil, err
 	}
 	if err != nil {
 		return nil, apierrors.NewBadRequest("cannot read the request's body: " + err.Error())
@@ -82,17 +92,10 @@ func (c *call) relay(response *uplink.Response) error {
 			return apierrors.NewServiceUnavailable(fmt.Sprintf("the apiserver answered %d to this write, but metarelay cannot record that: %v", response.Status, err))
 		}
 	}
-	c.answers.WithLabelValues("apiserver").Inc()
-	header := c.w.Header()
-	clear(header)
-	for name, values := range response.Header {
-		if name != "Connection" && name != "Transfer-Encoding" && name != "Keep-Alive" {
-			header[name] = values
-		}
-	}
+	c.adoptHeader(response.Response)
 	c.w.WriteHeader(response.Status)
 	client := patientWriter{c.w}
-	streams := header.Get("Content-Length") == ""
+	streams := c.w.Header().Get("Content-Length") == ""
 	for buffer := make([]byte, 32<<10); !streams || client.flush() == nil; {
 		n, err := response.Read(buffer)
 		if _, gone := client.Write(buffer[:n]); gone != nil || errors.Is(err, io.EOF) {
@@ -130,8 +133,23 @@ func (c *call) preferRemote(patience time.Duration) bool {
 	if err != nil {
 		return false
 	}
-	c.answers.WithLabelValues("apiserver").Inc()
-	c.w.Header()["Warning"] = response.Header["Warning"]
-	c.respond(response.Status, http.Header(response.Header).Get("Content-Type"), [][]byte{body})
+	c.passOn(response, body)
 	return true
+}
+
+func (c *call) passOn(response *protocol.Response, body []byte) {
+	c.adoptHeader(response)
+	c.w.Header().Del("Content-Length")
+	c.respond(response.Status, c.w.Header().Get("Content-Type"), [][]byte{body})
+}
+
+func (c *call) adoptHeader(response *protocol.Response) {
+	c.answers.WithLabelValues("apiserver").Inc()
+	header := c.w.Header()
+	clear(header)
+	for name, values := range response.Header {
+		if name != "Connection" && name != "Transfer-Encoding" && name != "Keep-Alive" {
+			header[name] = values
+		}
+	}
 }

@@ -2,50 +2,53 @@ package metaserver
 
 import (
 	"fmt"
-	"sync"
+	"io"
+	"net/http"
+	"sync/atomic"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
-// watchCounts bounds the open watches.
-type watchCounts struct {
-	gauge prometheus.Gauge
+const (
+	// maxHeader bounds a request's URI and headers. Up to MaxHeaderBytes, the refusal is a Status.
+	maxHeader = 256 << 10
+	// MaxHeaderBytes is what a server reads of them at all.
+	MaxHeaderBytes = 2 << 20
+	// maxBodies bounds the bodies of all requests together.
+	maxBodies = 32 << 20
+	// Forwarded requests may last, as `logs -f` does. They leave streams for views and reviews.
+	maxForwards, maxForwardsEach = 1024, 256
+)
 
-	mu       sync.Mutex
-	total    int
-	byCaller map[string]int
+func headerSize(r *http.Request) int {
+	size := len(r.RequestURI)
+	for name, values := range r.Header {
+		for _, value := range values {
+			size += len(name) + len(value)
+		}
+	}
+	return size
 }
 
-// admitWatch counts a watch until done is called.
-func (c *call) admitWatch() (done func(), err error) {
-	w, user := c.watches, c.user
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.byCaller[user] >= c.MaxWatchesPerCaller {
-		return nil, protocol.TooMany.Because(fmt.Sprintf("this caller has %d watches open (--max-watches-per-caller)", w.byCaller[user]))
-	}
-	if w.total >= c.MaxWatches {
-		return nil, protocol.TooMany.Because(fmt.Sprintf("this node has %d watches open (--max-watches)", w.total))
-	}
-	w.add(user, 1)
-	return func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.add(user, -1)
-	}, nil
+// meteredBody counts a body as it comes, so that a slow sender holds no more than it has sent.
+type meteredBody struct {
+	io.ReadCloser
+	total *atomic.Int64
+	read  int64
 }
 
-func (w *watchCounts) add(user string, n int) {
-	w.total += n
-	w.gauge.Set(float64(w.total))
-	if w.byCaller[user] += n; w.byCaller[user] == 0 {
-		delete(w.byCaller, user)
+func (m *meteredBody) Read(into []byte) (int, error) {
+	n, err := m.ReadCloser.Read(into)
+	if m.read += int64(n); m.total.Add(int64(n)) > maxBodies {
+		return n, protocol.TooMany.Because(fmt.Sprintf("this node is forwarding %d bytes of request bodies already", maxBodies))
 	}
+	return n, err
 }
+
+func (m *meteredBody) release() { m.total.Add(-m.read) }
 
 // refusalLog keeps a caller that retries in a loop from filling a small disk with its refusals.
 type refusalLog struct{ limiter *rate.Limiter }

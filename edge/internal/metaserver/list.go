@@ -32,11 +32,10 @@ func (r *read) list() error {
 	if r.remote() {
 		return nil
 	}
-	o := r.options
 	switch {
-	case o.Continue != "":
+	case r.options.Continue != "":
 		return r.nextPage()
-	case r.version != 0 && (o.ResourceVersionMatch == metav1.ResourceVersionMatchExact || o.ResourceVersionMatch == "" && o.Limit > 0):
+	case r.exact():
 		if answered, err := r.reach(); answered {
 			return err
 		}
@@ -51,9 +50,23 @@ func (r *read) list() error {
 	return r.page(r.reader.State(), "")
 }
 
-// nextPage finds the first page's state again in the view's history.
-func (r *read) nextPage() error {
-	var token continuation
+func (r *read) exact() bool {
+	match := r.options.ResourceVersionMatch
+	return r.version != 0 && (match == metav1.ResourceVersionMatchExact || match == "" && r.options.Limit > 0)
+}
+
+// pastVersion is the version that the read needs a view's history to reach, or 0.
+func (r *read) pastVersion() uint64 {
+	if token, err := r.continuation(); err == nil && token.Version > 0 {
+		return uint64(token.Version)
+	}
+	if r.options.Watch && r.options.SendInitialEvents == nil || !r.options.Watch && r.exact() {
+		return r.version
+	}
+	return 0
+}
+
+func (r *read) continuation() (token continuation, err error) {
 	text, err := base64.RawURLEncoding.DecodeString(r.options.Continue)
 	if err == nil {
 		err = json.Unmarshal(text, &token)
@@ -61,6 +74,12 @@ func (r *read) nextPage() error {
 	if err == nil && (token.APIVersion != continuationVersion || token.Version == 0 || token.Start == "") {
 		err = errors.New("it is not one of this server's")
 	}
+	return token, err
+}
+
+// nextPage finds the first page's state again in the view's history.
+func (r *read) nextPage() error {
+	token, err := r.continuation()
 	switch {
 	case err != nil:
 		return r.forward(apierrors.NewBadRequest("invalid continue token: continue key is not valid: " + err.Error()))

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -19,22 +20,21 @@ import (
 
 	"github.com/metarelay/metarelay/edge/internal/access"
 	"github.com/metarelay/metarelay/edge/internal/discovery"
+	"github.com/metarelay/metarelay/edge/internal/openapi"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
 	"github.com/metarelay/metarelay/edge/internal/view"
+	"github.com/metarelay/metarelay/internal/limit"
 )
 
-const (
-	// MaxHeaderBytes bounds a request's line and headers, as in the apiserver.
-	MaxHeaderBytes = 1 << 20
-	// requestTimeout is how long a read waits for its view. The view goes on arriving after that.
-	requestTimeout = time.Minute
-)
+// requestTimeout is how long a read waits for its view. The view goes on arriving after that.
+const requestTimeout = time.Minute
 
 // Options are a server's parts and settings.
 type Options struct {
 	Views     *view.Manager
 	Guard     *access.Guard
 	Discovery *discovery.Cache
+	OpenAPI   *openapi.Cache
 	Uplink    *uplink.Uplink
 	// LastOnline is when the node last heard from the cloud before it started.
 	LastOnline time.Time
@@ -47,10 +47,12 @@ type Options struct {
 // Server holds what requests share.
 type Server struct {
 	Options
-	watches    *watchCounts
+	watches    *limit.Slots
+	forwards   *limit.Slots
 	refusals   *prometheus.CounterVec
 	answers    *prometheus.CounterVec
 	refusalLog refusalLog
+	bodyBytes  atomic.Int64
 }
 
 var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")} //nolint:staticcheck // its fields have that type
@@ -58,9 +60,11 @@ var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api",
 // New returns a server.
 func New(options Options) *Server {
 	with := promauto.With(options.Registry)
+	watches := limit.NewSlots("watches open", options.MaxWatches, "--max-watches", options.MaxWatchesPerCaller, "--max-watches-per-caller")
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "metarelay_edge_watchers", Help: "Open watches."}, func() float64 { return float64(watches.Taken()) })
 	return &Server{
 		Options: options, refusalLog: newRefusalLog(),
-		watches: &watchCounts{byCaller: map[string]int{}, gauge: with.NewGauge(prometheus.GaugeOpts{Name: "metarelay_edge_watchers", Help: "Open watches."})},
+		watches: watches, forwards: limit.NewSlots("forwarded requests under way", maxForwards, "", maxForwardsEach, ""),
 		refusals: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "metarelay_edge_refusals_total", Help: "Requests that the node itself refused, by status code.",
 		}, []string{"code"}),
@@ -134,6 +138,8 @@ func (c *call) serve() {
 	}
 	reads := c.r.Method == http.MethodGet
 	switch {
+	case headerSize(c.r) > maxHeader:
+		err = apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit for the URI and the headers is %d", maxHeader))
 	case upgrades(c.r, c.info):
 		err = status(http.StatusNotImplemented, metav1.StatusReasonMethodNotAllowed,
 			"metarelay does not relay exec, attach, port-forward or other upgraded connections: use the apiserver for them")

@@ -56,7 +56,7 @@ func (c *call) read() error {
 		return invalid
 	}
 	if c.info.Verb == "watch" {
-		done, err := c.admitWatch()
+		done, err := c.watches.Take(c.user)
 		if err != nil {
 			return err
 		}
@@ -93,14 +93,10 @@ func (r *read) unsupported() error {
 func (r *read) open() (err error) {
 	ctx, cancel := context.WithTimeoutCause(r.ctx(), requestTimeout, errors.New("the data is still on its way to the node"))
 	defer cancel()
-	q := view.Query{Scope: r.scope, Caller: r.user}
-	switch r.info.Verb {
-	case "get":
+	q := view.Query{Scope: r.scope, Caller: r.user, From: r.pastVersion()}
+	if r.info.Verb == "get" {
 		r.reader, err = r.Views.OpenName(ctx, q)
-	case "watch":
-		q.From = r.version
-		fallthrough
-	default:
+	} else {
 		r.reader, err = r.Views.Open(ctx, q)
 	}
 	switch {

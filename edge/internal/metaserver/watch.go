@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/metarelay/metarelay/edge/internal/render"
@@ -37,8 +38,11 @@ type watcher struct {
 
 func (r *read) watch() error {
 	initial := r.options.SendInitialEvents != nil && *r.options.SendInitialEvents
+	var err error
 	if initial {
-		if answered, err := r.reach(); answered {
+		var answered bool
+		// The apiserver tells of a version that it has not reached inside the stream.
+		if answered, err = r.reach(); answered && !apierrors.IsTimeout(err) {
 			return err
 		}
 	}
@@ -60,10 +64,11 @@ func (r *read) watch() error {
 	// The place in the history is taken before the client learns that its watch has begun.
 	var state view.State
 	var cursor *view.Cursor
-	var err error
-	if initial || r.version == 0 {
+	switch {
+	case err != nil:
+	case initial || r.version == 0:
 		state, cursor = r.reader.Follow()
-	} else {
+	default:
 		cursor, err = r.reader.Resume(r.version)
 	}
 	r.begin()
@@ -84,7 +89,7 @@ func (w *watcher) run(initial bool, state view.State, cursor *view.Cursor, err e
 		}
 	}()
 	from := w.version
-	if w.format.IsTable() && !errors.Is(err, errClientGone) {
+	if w.format.IsTable() && !errors.Is(err, errClientGone) && !apierrors.IsTimeout(err) {
 		return w.tables(initial, state, cursor)
 	}
 	if initial && err == nil {

@@ -4,6 +4,7 @@ package render
 
 import (
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -23,7 +24,10 @@ const (
 	asPartialList = "PartialObjectMetadataList"
 )
 
-var mediaTypes = []string{runtime.ContentTypeJSON, runtime.ContentTypeYAML, runtime.ContentTypeProtobuf}
+var (
+	mediaTypes = []string{runtime.ContentTypeJSON, runtime.ContentTypeYAML, runtime.ContentTypeProtobuf}
+	watchTypes = []string{runtime.ContentTypeJSON + ";stream=watch", runtime.ContentTypeProtobuf + ";stream=watch"}
+)
 
 // Format is how one response is written.
 type Format struct {
@@ -47,6 +51,15 @@ func Plain(r *http.Request) *Format {
 			f.mediaType = mediaType
 			break
 		}
+	}
+	return f
+}
+
+// ForStatus is Plain, but JSON where it was the format itself that was refused.
+func ForStatus(r *http.Request, s metav1.Status) *Format {
+	f := Plain(r)
+	if s.Code == http.StatusNotAcceptable && s.Details == nil {
+		f.mediaType = runtime.ContentTypeJSON
 	}
 	return f
 }
@@ -81,10 +94,29 @@ func wantsPretty(r *http.Request) bool {
 // ErrNoSchema marks a request for protobuf alone, of a kind that this release has no definition of.
 var ErrNoSchema = notAcceptable("this release of metarelay-edge cannot write this kind as protobuf")
 
+// Route is the cruder check that the apiserver's router makes first, for all but custom resources.
+func Route(r *http.Request, offered ...string) error {
+	for _, clause := range acceptOf(r) {
+		if named := clause.Type + "/" + clause.SubType; named == "*/*" || slices.Contains(offered, named) {
+			return nil
+		}
+	}
+	refusal := notAcceptable("406: Not Acceptable\n\nAvailable representations: " + strings.Join(offered, ", "))
+	refusal.ErrStatus.Details = &metav1.StatusDetails{}
+	return refusal
+}
+
 // Negotiate picks the format for a get, list or watch, or returns the apiserver's 406.
 func Negotiate(r *http.Request, verb string, gvr schema.GroupVersionResource, resource *protocol.Resource) (*Format, error) {
-	accepted := mediaTypes
-	var refusal error = notAcceptable("only the following media types are accepted: " + strings.Join(accepted, ", "))
+	if routed := mediaTypes; !resource.Custom {
+		if verb != "get" {
+			routed = append(slices.Clone(routed), watchTypes...)
+		}
+		if err := Route(r, routed...); err != nil {
+			return nil, err
+		}
+	}
+	var refusal error = notAcceptable("only the following media types are accepted: " + strings.Join(mediaTypes, ", "))
 	for _, clause := range acceptOf(r) {
 		f := &Format{
 			mediaType: mediaTypeOf(clause), as: clause.Params["as"], asVersion: clause.Params["v"], gvr: gvr, resource: resource,
@@ -119,7 +151,7 @@ func (f *Format) check(r *http.Request, verb string) error {
 	f.includeObject = metav1.IncludeObjectPolicy(r.URL.Query().Get("includeObject"))
 	switch {
 	case verb == "watch" && f.mediaType == runtime.ContentTypeYAML:
-		return notAcceptable("only the following media types are accepted: application/json;stream=watch, application/vnd.kubernetes.protobuf;stream=watch")
+		return notAcceptable("only the following media types are accepted: " + strings.Join(watchTypes, ", "))
 	case f.as == asPartial && verb == "list":
 		return notAcceptable("you requested PartialObjectMetadata, but the requested object is a list")
 	case f.as == asPartialList && verb != "list":

@@ -14,7 +14,7 @@ import (
 const (
 	// The node stays well within the cloud's limits, which may count a closed stream a little longer.
 	maxStreams      = protocol.MaxStreams * 3 / 4
-	maxOpeningBytes = 32 << 20
+	maxOpeningBytes = 64 << 20
 
 	// startGrace is how long requests wait for the node's first attempt to connect.
 	startGrace = 3 * time.Second

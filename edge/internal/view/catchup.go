@@ -2,6 +2,7 @@ package view
 
 import (
 	"errors"
+	"fmt"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
@@ -24,12 +25,10 @@ func (r *receiver) onSnapshot(s *protocol.Snapshot) error {
 		return err
 	}
 	if r.staged == nil || !s.Compare {
+		r.unstage()
 		r.staged = overlay{}
 	}
-	r.differing, r.stagedBytes = true, 0
-	for _, object := range r.staged {
-		r.stagedBytes += int64(object.Size())
-	}
+	r.differing = true
 	if s.Compare {
 		r.stream.Send(record.Want(r.held(), s.Runs))
 	}
@@ -44,19 +43,31 @@ func (r *receiver) onChunk(chunk *protocol.Chunk) error {
 	if !r.differing {
 		return errors.New("the cloud sent a chunk outside a snapshot")
 	}
+	m := r.view.manager
 	for _, json := range chunk.Objects {
 		object, err := record.Parse(json)
 		if err != nil {
 			return err
 		}
-		r.stagedBytes += int64(object.Size() - r.staged[object.Key].Size())
+		grown := int64(object.Size() - r.staged[object.Key].Size())
+		r.stagedBytes += grown
+		m.stagedBytes.Add(grown)
 		r.staged[object.Key] = object
 	}
-	if r.stagedBytes > r.view.manager.options.DiskBudget {
-		r.staged = nil
+	// What all views have staged is bounded together, as it is in memory.
+	own := r.stagedBytes
+	if m.stagedBytes.Load() <= m.options.DiskBudget {
+		return nil
+	}
+	if r.unstage(); own > m.options.DiskBudget {
 		return errOversize
 	}
-	return nil
+	return fmt.Errorf("%w beside the other views that are arriving", ErrOverBudget)
+}
+
+func (f *follower) unstage() {
+	f.view.manager.stagedBytes.Add(-f.stagedBytes)
+	f.staged, f.stagedBytes = nil, 0
 }
 
 func (r *receiver) onCommit(c *protocol.Commit) error {
@@ -67,6 +78,7 @@ func (r *receiver) onCommit(c *protocol.Commit) error {
 		return errors.New("the cloud sent a state without a description or a version")
 	}
 	if !r.differing {
+		r.unstage()
 		r.staged = overlay{}
 	}
 	drop := sets.New(c.Drop...)
@@ -76,12 +88,13 @@ func (r *receiver) onCommit(c *protocol.Commit) error {
 		}
 	}
 	if r.differing = false; record.Digest(r.held()) != c.Digest {
-		r.staged = nil
+		r.unstage()
 		return r.diverged("a catch-up gives another digest than the cloud's")
 	}
 	err := r.commitStaged(c.Version)
 	if err == nil {
-		r.staged, r.floor = nil, 0
+		r.unstage()
+		r.floor = 0
 	}
 	return err
 }

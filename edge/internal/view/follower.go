@@ -44,7 +44,8 @@ type follower struct {
 	// Owned by run.
 	content *content // nil until the view has a state
 	// staged is what an unfinished catch-up has brought. It outlasts connections, so a large one survives a bad link.
-	staged overlay
+	staged      overlay
+	stagedBytes int64
 	// resource is the newest description, committed or not.
 	resource *protocol.Resource
 }
@@ -77,6 +78,7 @@ func (f *follower) run(ctx context.Context) {
 			sleep(ctx, wait-firstRetry, f.poked)
 		}
 	}
+	f.unstage()
 	m.store.Abandon(id)
 	m.mu.Lock()
 	stored := v.removed && v.ready()

@@ -78,15 +78,23 @@ func (m *Manager) remember(lender *view, name *selector.Selector, state State) b
 	next.Description = store.Description{
 		Scope: name.Scope(), Resource: lender.stored.Resource, Digest: object.Digest, Objects: 1, Bytes: int64(object.Size()), Since: state.Version,
 	}
-	next.Version, next.Needs, next.UsedAt, next.Awake = state.Version, 0, time.Now(), false
+	next.Version, next.UsedAt, next.Awake = state.Version, time.Now(), false
+	// The lender has every write so far, though its position may not show it.
+	needed := next.Needs
+	next.Needs = 0
 	next.CurrentAt, _ = lender.currency()
 	m.mu.Unlock()
 	err := m.store.Commit(store.Commit{View: next, Whole: true, Put: []*record.Record{object}})
 	m.store.Abandon(next.ID)
 	m.mu.Lock()
 	if err == nil {
-		v.stored.Needs = 0
-		v.adopt(next)
+		if v.adopt(next); v.stored.Needs == needed {
+			v.stored.Needs = 0
+		} else {
+			m.mu.Unlock()
+			_ = m.mark([]*view{v}) // the store's health reports it
+			m.mu.Lock()
+		}
 	} else if !v.ready() && v.follower == nil {
 		m.remove(v)
 	}

@@ -10,6 +10,7 @@ import (
 	"iter"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -55,15 +56,16 @@ type Grants interface {
 // Manager holds the views.
 type Manager struct {
 	// Fixed.
-	options   Options
-	store     *store.Store
-	uplink    *uplink.Uplink
-	grants    Grants
-	metrics   metrics
-	untidy    chan struct{}
-	ctx       context.Context
-	cancel    context.CancelFunc
-	following sync.WaitGroup
+	options     Options
+	store       *store.Store
+	uplink      *uplink.Uplink
+	grants      Grants
+	metrics     metrics
+	untidy      chan struct{}
+	ctx         context.Context
+	cancel      context.CancelFunc
+	following   sync.WaitGroup
+	stagedBytes atomic.Int64
 
 	// mu guards the views too. It is never held across the disk or the bus.
 	mu     sync.Mutex

@@ -18,8 +18,8 @@ const (
 	dropTolerance = 3 * time.Second
 )
 
-// ErrBehind means that the node cannot answer without contradicting a write that it has acknowledged.
-var ErrBehind = errors.New("the node's copy lacks a write that was made through it")
+// ErrBehind means that the node cannot answer without contradicting a write that it has acknowledged, or an earlier answer.
+var ErrBehind = errors.New("the node's copy is older than what it has written or answered")
 
 // errAgain means that the chosen view turned out not to serve, and another must be chosen.
 var errAgain = errors.New("the view changed while it was being opened")
@@ -29,7 +29,7 @@ type Query struct {
 	Scope *selector.Selector
 	// Caller is who a new view counts against.
 	Caller string
-	// From is the version that a watch resumes from, if any.
+	// From is the version that a watch resumes from, or that a list must be of, if any.
 	From uint64
 }
 
@@ -80,8 +80,18 @@ func (m *Manager) choose(q Query) (*view, error) {
 		}
 		v.opener = q.Caller
 	}
-	if v.problem != nil {
+	// The caller has been authorized since the view lost its last grant.
+	if protocol.GrantRefused.Is(v.problem) && m.grants.For(v.selector) != nil {
+		v.problem, v.patientUntil = nil, time.Now().Add(catchUpWait)
 		v.poke()
+	} else if v.problem != nil {
+		v.poke()
+	}
+	// A fresher view that was passed over may have answered this read before.
+	for _, other := range m.near(q.Scope) {
+		if q.From == 0 && !v.live && other.stored.Version > v.stored.Version && other.selector.Contains(q.Scope) {
+			v.stored.Needs = max(v.stored.Needs, other.stored.Since)
+		}
 	}
 	v.wake(false)
 	return v, nil
@@ -92,10 +102,10 @@ func (m *Manager) choose(q Query) (*view, error) {
 func (m *Manager) freshest(q Query) (best *view) {
 	resumes := func(v *view) bool {
 		if q.From == 0 || v.content == nil {
-			return false
+			return q.From != 0 && v.stored.Since <= q.From && q.From <= v.stored.Version
 		}
 		_, err := v.content.locate(q.From)
-		return err == nil
+		return err == nil && (v.live || q.From <= v.stored.Version)
 	}
 	online := m.uplink.Promising()
 	for _, v := range m.near(q.Scope) {

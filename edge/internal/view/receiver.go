@@ -32,9 +32,8 @@ type receiver struct {
 	pending      overlay
 	pendingBytes int
 
-	// differing is set from Snapshot to Commit, and stagedBytes is the size of the staged objects.
-	differing   bool
-	stagedBytes int64
+	// differing is set from Snapshot to Commit.
+	differing bool
 	// skipped is the version of a Commit that changed nothing, and that a mere check need not store.
 	skipped uint64
 	polled  bool
@@ -183,7 +182,8 @@ func (r *receiver) onProgress(version uint64, digest *protocol.Digest) error {
 	if digest == nil || v.follower != r.follower {
 		return nil
 	}
-	r.staged, r.staging, r.polled, r.floor = nil, false, false, 0
+	r.unstage()
+	r.staging, r.polled, r.floor = false, false, 0
 	v.reports++
 	v.stored.CurrentAt, v.unmarked, v.wanted, v.problem = time.Now(), true, 0, nil
 	switch {

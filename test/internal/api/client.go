@@ -4,6 +4,7 @@ package api
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -109,6 +110,7 @@ func (c Client) Open(ctx context.Context, method, uri, body string) (*http.Respo
 	for name, values := range c.Header {
 		request.Header[name] = values
 	}
+	request.Host = cmp.Or(c.Header.Get("Host"), request.Host)
 	if c.Token != "" {
 		request.Header.Set("Authorization", "Bearer "+c.Token)
 	}

@@ -20,14 +20,19 @@ import (
 // Binaries are the programs' paths.
 type Binaries struct{ Cloud, Edge string }
 
-// Build builds the programs into dir, with the race detector if this program has
-// it. METARELAY_CLOUD and METARELAY_EDGE name other builds to use instead.
+// BuildFlags begin a `go build` that has the race detector if this program has it, and so shares its compiled packages.
+func BuildFlags() []string {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return []string{"build", "-ldflags=-w", "-race"}
+	}
+	return []string{"build", "-ldflags=-w"}
+}
+
+// Build builds the programs into dir.
+// METARELAY_CLOUD and METARELAY_EDGE name other builds to use instead.
 func Build(ctx context.Context, dir string) (Binaries, error) {
 	b := Binaries{os.Getenv("METARELAY_CLOUD"), os.Getenv("METARELAY_EDGE")}
-	args := []string{"build", "-ldflags=-w", "-o", dir + "/"}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		args = append(args, "-race")
-	}
+	args := append(BuildFlags(), "-o", dir+"/")
 	if b.Cloud != "" && b.Edge != "" {
 		return b, nil
 	}

@@ -4,9 +4,13 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"regexp"
 	"strings"
+	"time"
 
+	"github.com/go-jose/go-jose/v4"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/util/keyutil"
 
 	"github.com/metarelay/metarelay/test/internal/api"
 )
@@ -88,6 +92,22 @@ func (s *Site) Account(name string) Account {
 func (s *Site) Token(account, spec string) string {
 	s.T.Helper()
 	return s.Create(s.Path("serviceaccounts/"+account+"/token"), `{"spec":{%s}}`, spec).Get("status.token").Str
+}
+
+// Reissue signs a token again with the cluster's key, with an expiry that the apiserver would not give.
+func (s *Site) Reissue(token string, expires time.Time) string {
+	s.T.Helper()
+	key, err := keyutil.PrivateKeyFromFile(filepath.Join(s.Plane.Dir, "sa.key"))
+	s.Must(err)
+	parsed, err := jose.ParseSigned(token, []jose.SignatureAlgorithm{jose.ES256})
+	s.Must(err)
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: jose.JSONWebKey{Key: key, KeyID: parsed.Signatures[0].Header.KeyID}}, nil)
+	s.Must(err)
+	signed, err := signer.Sign(regexp.MustCompile(`"exp":\d+`).ReplaceAll(parsed.UnsafePayloadWithoutVerification(), fmt.Appendf(nil, `"exp":%d`, expires.Unix())))
+	s.Must(err)
+	text, err := signed.CompactSerialize()
+	s.Must(err)
+	return text
 }
 
 // Allow gives a user RBAC rules, in the test's namespace or in all, and returns the binding's path.

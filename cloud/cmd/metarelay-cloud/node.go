@@ -1,0 +1,30 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/metarelay/metarelay/cloud"
+	"github.com/metarelay/metarelay/internal/command"
+)
+
+func newNodeCommand(config *cloud.Config) *cobra.Command {
+	revoke := &cobra.Command{
+		Use:   "revoke NAME",
+		Short: "Drop a node's link on every replica, and keep it out",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ca, _, err := openAuthority(cmd.Context(), config)
+			if err != nil {
+				return err
+			}
+			if err := ca.Revoke(cmd.Context(), args[0]); err != nil {
+				return err
+			}
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "node %q revoked\n", args[0])
+			return err
+		},
+	}
+	return command.Group("node", "Manage the nodes that have joined", revoke)
+}

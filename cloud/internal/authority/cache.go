@@ -1,0 +1,89 @@
+package authority
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+func newCache(secrets typedcorev1.SecretInterface) cache.SharedIndexInformer {
+	// The informer stops its watch itself, and the functions with a context are newer than KubeEdge's client-go.
+	ctx := cluster.Quiet(context.Background())
+	return cache.NewSharedIndexInformer(&cache.ListWatch{
+		ListFunc:  func(options metav1.ListOptions) (runtime.Object, error) { return secrets.List(ctx, options) },   //nolint:staticcheck // see above
+		WatchFunc: func(options metav1.ListOptions) (watch.Interface, error) { return secrets.Watch(ctx, options) }, //nolint:staticcheck // see above
+	}, &corev1.Secret{}, 0, nil)
+}
+
+// Run follows the relay's Secrets until ctx ends. It calls recheck with the name
+// of a node whose standing may have changed, or with "" if everyone's may have.
+func (a *Authority) Run(ctx context.Context, recheck func(node string)) error {
+	changed := func(object any) {
+		switch secret, _ := object.(*corev1.Secret); {
+		case secret == nil:
+		case secret.Type == nodeType:
+			recheck(nodeOf(secret).Name)
+		case secret.Name == caSecret:
+			before := a.ca.Load().cert
+			if err := a.adopt(secret); err != nil {
+				klog.ErrorS(err, "Keeping the CA that is in use")
+			} else if protocol.Pin(before) != protocol.Pin(a.ca.Load().cert) {
+				klog.InfoS("The CA was replaced; every node must join again")
+				recheck("")
+			}
+		}
+	}
+	if _, err := a.cache.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: changed, UpdateFunc: func(_, next any) { changed(next) }}); err != nil {
+		return err
+	}
+	// The informer may sleep through its stop for as long as half a minute, when the apiserver is down.
+	go a.cache.Run(ctx.Done())
+	<-ctx.Done()
+	return nil
+}
+
+// cached returns nil for a Secret that the cache does not have.
+func (a *Authority) cached(name string) *corev1.Secret {
+	object, _, _ := a.cache.GetStore().GetByKey(a.options.Namespace + "/" + name) // the store does not fail
+	secret, _ := object.(*corev1.Secret)
+	return secret
+}
+
+// current returns nil for a Secret that does not exist.
+func (a *Authority) current(ctx context.Context, name string) (*corev1.Secret, error) {
+	secret, err := a.secrets.Get(cluster.Quiet(ctx), name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return secret, err
+}
+
+// list reads from the cache where there is one, as there is not in a command.
+func (a *Authority) list(ctx context.Context, kind corev1.SecretType) (secrets []*corev1.Secret, err error) {
+	if a.cache.HasSynced() {
+		for _, object := range a.cache.GetStore().List() {
+			if secret, ok := object.(*corev1.Secret); ok && secret.Type == kind {
+				secrets = append(secrets, secret)
+			}
+		}
+		return secrets, nil
+	}
+	list, err := a.secrets.List(cluster.Quiet(ctx), metav1.ListOptions{FieldSelector: "type=" + string(kind)})
+	if err != nil {
+		return nil, err
+	}
+	for i := range list.Items {
+		secrets = append(secrets, &list.Items[i])
+	}
+	return secrets, nil
+}

@@ -1,0 +1,130 @@
+// Package certify gets nodes their serving certificates from the cluster's own
+// signer, so that the CA which pods have mounted trusts the metaserver.
+package certify
+
+import (
+	"bytes"
+	"context"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	typed "k8s.io/client-go/kubernetes/typed/certificates/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/cloud/internal/authority"
+	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+// The request is looked at less and less often: a cluster may have no signer at all.
+const (
+	firstPoll   = 100 * time.Millisecond
+	longestPoll = 5 * time.Minute
+)
+
+// Certifier makes and approves CertificateSigningRequests.
+type Certifier struct {
+	Requests typed.CertificateSigningRequestInterface
+	// Allowed are the addresses that a node may have a certificate for, besides loopback and link-local ones.
+	Allowed []netip.Prefix
+}
+
+// Certify answers when the signer has, however long that takes.
+func (c Certifier) Certify(s *exchange.Stream, request *protocol.Certify) error {
+	if err := c.vet(s.Node, request.CSR); err != nil {
+		klog.InfoS("Refused a serving certificate", "node", s.Node, "reason", err.Error())
+		return protocol.Unsupported.Because(err.Error())
+	}
+	ctx, name := s.Context(), authority.ObjectName(s.Node)
+	text := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: request.CSR})
+	if err := c.submit(ctx, name, text); err != nil {
+		return fmt.Errorf("the cloud cannot request the certificate: %w", err)
+	}
+	for began := time.Now(); ; {
+		select {
+		case <-time.After(min(firstPoll+time.Since(began)/4, longestPoll)):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		csr, err := c.Requests.Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if !bytes.Equal(csr.Spec.Request, text) {
+			return errors.New("the node has made another request since")
+		}
+		for _, condition := range csr.Status.Conditions {
+			if condition.Type != certificatesv1.CertificateApproved {
+				return errors.Join(fmt.Errorf("the cluster's signer says %s: %s", condition.Type, condition.Message), c.remove(ctx, csr))
+			}
+		}
+		if len(csr.Status.Certificate) > 0 {
+			s.Send(&protocol.Certificate{PEM: csr.Status.Certificate})
+			return c.remove(ctx, csr)
+		}
+	}
+}
+
+// vet matters: whoever has a certificate from this signer for the apiserver's name can pass for the apiserver.
+func (c Certifier) vet(node string, der []byte) error {
+	csr, err := x509.ParseCertificateRequest(der)
+	if err != nil || csr.CheckSignature() != nil {
+		return errors.New("the certificate request is not valid")
+	}
+	// Names holds every attribute, so a second common name cannot hide behind the first.
+	if want := (pkix.Name{CommonName: "system:node:" + node, Organization: []string{"system:nodes"}}); csr.Subject.String() != want.String() || len(csr.Subject.Names) != 2 {
+		return fmt.Errorf("the subject must be %s", want)
+	}
+	if len(csr.URIs)+len(csr.EmailAddresses) > 0 || slices.ContainsFunc(csr.DNSNames, func(name string) bool { return name != "localhost" }) {
+		return errors.New("the only name that a node may have a certificate for is localhost")
+	}
+	for _, ip := range csr.IPAddresses {
+		address, _ := netip.AddrFromSlice(ip)
+		address = address.Unmap()
+		if !address.IsLoopback() && !address.IsLinkLocalUnicast() && !slices.ContainsFunc(c.Allowed, func(p netip.Prefix) bool { return p.Contains(address) }) {
+			return fmt.Errorf("%s is not loopback, link-local or in the cloud's --serving-addresses", address)
+		}
+	}
+	return nil
+}
+
+// submit leaves one approved request for the node, which has exactly the text that was vetted.
+func (c Certifier) submit(ctx context.Context, name string, text []byte) error {
+	want := certificatesv1.CertificateSigningRequestSpec{
+		Request: text, SignerName: certificatesv1.KubeletServingSignerName,
+		Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageServerAuth},
+	}
+	csr, err := c.Requests.Get(ctx, name, metav1.GetOptions{})
+	stale := err == nil && (!bytes.Equal(csr.Spec.Request, text) || csr.Spec.SignerName != want.SignerName || !slices.Equal(csr.Spec.Usages, want.Usages))
+	if stale {
+		err = c.remove(ctx, csr)
+	}
+	if stale && err == nil || apierrors.IsNotFound(err) {
+		csr, err = c.Requests.Create(ctx, &certificatesv1.CertificateSigningRequest{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: want}, metav1.CreateOptions{})
+	}
+	if err != nil || len(csr.Status.Conditions) > 0 {
+		return err
+	}
+	csr.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{
+		Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue, Reason: "MetarelayApproved", Message: "The node has joined, and may have these addresses.",
+	}}
+	_, err = c.Requests.UpdateApproval(ctx, name, csr, metav1.UpdateOptions{})
+	return err
+}
+
+func (c Certifier) remove(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) error {
+	// The node closes its stream as soon as it has its answer.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	return c.Requests.Delete(ctx, csr.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &csr.UID}})
+}

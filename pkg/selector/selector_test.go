@@ -1,0 +1,77 @@
+package selector
+
+import (
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"pgregory.net/rapid"
+
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+var pods = &protocol.Resource{Namespaced: true, Fields: []protocol.Field{{Name: NamespaceField}, {Name: NodeField}}}
+
+// parse reads "namespace|labels|fields".
+func parse(t rapid.TB, text string) *Selector {
+	parts := strings.Split(text, "|")
+	s, err := Parse(protocol.Scope{Version: "v1", Resource: "pods", Namespace: parts[0], Labels: parts[1], Fields: parts[2]})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+func TestContainsFindsWhatLiesInside(t *testing.T) {
+	for _, c := range [][2]string{
+		{"||", "a|x=1|spec.nodeName=n"}, {"a||", "||metadata.namespace=a"}, {"||metadata.namespace!=b", "a||"},
+		{"|x in (1,2)|", "|x=1,y|"}, {"|x|", "|x in (1)|"}, {"|x!=1|", "|x=2|"}, {"|x!=1|", "|!x|"}, {"|x!=1|", "|x notin (1,2)|"}, {"|x>1|", "|x=5|"},
+		{"||metadata.name!=a", "||metadata.name==b"}, {"||spec.nodeName=", "||spec.nodeName="},
+	} {
+		if outer, inner := parse(t, c[0]), parse(t, c[1]); !outer.Contains(inner) {
+			t.Errorf("%s does not contain %s", outer, inner)
+		}
+	}
+}
+
+func TestContainsAndOverlapsAreNeverWrong(t *testing.T) {
+	some := func(t *rapid.T, terms ...string) string {
+		return strings.Join(rapid.SliceOfN(rapid.SampledFrom(terms), 0, 2).Draw(t, "terms"), ",")
+	}
+	draw := func(t *rapid.T) *Selector {
+		return parse(t, rapid.SampledFrom([]string{"", "a", "b"}).Draw(t, "namespace")+"|"+
+			some(t, "x=1", "x=2", "x!=1", "x in (1,2)", "x notin (1,2)", "x", "!x", "x>1", "x<2", "y=")+"|"+
+			some(t, "metadata.name=p", "metadata.name!=p", "metadata.name=", "metadata.namespace=a", "metadata.namespace!=a", "spec.nodeName=", "spec.nodeName!=", "spec.nodeName=n"))
+	}
+	var objects []*Object
+	for i := range 8 {
+		for _, set := range []labels.Set{nil, {"x": "1"}, {"x": "2"}, {"x": "3", "y": ""}} {
+			objects = append(objects, &Object{Namespace: "ab"[i&1:][:1], Name: "pq"[i>>1&1:][:1], Node: "n"[i>>2:], Labels: set})
+		}
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		for range 50 {
+			outer, inner := draw(t), draw(t)
+			inOuter, _ := outer.Bind(pods)
+			inInner, _ := inner.Bind(pods)
+			for _, o := range objects {
+				if inInner.Matches(o) && (inOuter.Matches(o) && !outer.Overlaps(inner) || !inOuter.Matches(o) && outer.Contains(inner)) {
+					t.Fatalf("%s and %s disagree on %+v", outer, inner, o)
+				}
+			}
+			if again, err := Parse(outer.Scope()); err != nil || again.Scope() != outer.Scope() || !again.Contains(outer) {
+				t.Fatalf("%s is not canonical, or not inside itself", outer)
+			}
+		}
+	})
+}
+
+func TestScopeCannotSteerAPath(t *testing.T) {
+	for _, scope := range []protocol.Scope{
+		{Version: "v1", Resource: "pods/../secrets"}, {Version: "v1", Resource: "pods", Namespace: ".."}, {Version: "v1", Resource: "*"}, {Resource: "pods"},
+	} {
+		if s, err := Parse(scope); err == nil {
+			t.Errorf("%+v is taken, as %s", scope, s)
+		}
+	}
+}
