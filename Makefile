@@ -5,7 +5,7 @@ TOOL = $(GO) run ./test/tools/find
 SOAK_FAULTS ?= 500
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test soak fuzz lint clean
+.PHONY: help build demo test soak fuzz bench lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -30,6 +30,9 @@ fuzz: ## Fuzz each decoder for a minute
 	$(GO) test -run='^$$' -fuzz=FuzzDecode -fuzztime=1m ./pkg/protocol
 	$(GO) test -run='^$$' -fuzz=FuzzApply -fuzztime=1m ./pkg/protocol
 	$(GO) test -run='^$$' -fuzz=FuzzAssembler -fuzztime=1m ./internal/link
+
+bench: ## Measure the programs beside the apiserver, in about eleven minutes (BENCH_FLAGS=-only=REGEXP)
+	CGO_ENABLED=0 $(GO) test -run='^$$' -bench=Relay -benchtime=1x -timeout=0 -v ./test/bench $(BENCH_FLAGS)
 
 lint: ## Run go vet and golangci-lint
 	$(GO) vet ./...

@@ -147,7 +147,9 @@ func (r *Reviewer) authorize(s *exchange.Stream, c claims, review *protocol.Revi
 		if err != nil {
 			return err
 		}
-		c.Scope = scope.Scope()
+		if c.Scope = scope.Scope(); review.AsNode && standing(s.Node, scope, may) {
+			c.Standing = may.verbs
+		}
 		verdict.Verbs, verdict.Scope, verdict.Grant, verdict.Reason = may.verbs, c.Scope, r.sign(s.Node, c), ""
 		r.update(rightKey{string(encode(c.Caller.User)), c.Scope}, may)
 		return nil

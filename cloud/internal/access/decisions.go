@@ -46,12 +46,12 @@ func (d *decisions) forgetAll() { d.epoch.Add(1) }
 // permissions is what a user may do in a scope.
 type permissions struct {
 	verbs []string
-	// fromRBAC says that the verbs stay for as long as RBAC does not change.
-	fromRBAC bool
+	// fromRBAC says that some verb may go when RBAC changes, and fromOthers that some may go at any time.
+	fromRBAC, fromOthers bool
 }
 
 func (d *decisions) verbs(ctx context.Context, u user, scope *selector.Selector, candidates []string) (permissions, error) {
-	may := permissions{fromRBAC: true}
+	var may permissions
 	for _, verb := range candidates {
 		// A get has no selectors, so a right to get says nothing of a scope that has some.
 		if verb == "get" && scope.Scope() != scope.Unfiltered().Scope() {
@@ -63,7 +63,9 @@ func (d *decisions) verbs(ctx context.Context, u user, scope *selector.Selector,
 		}
 		if answer.allowed {
 			may.verbs = append(may.verbs, verb)
-			may.fromRBAC = may.fromRBAC && (strings.HasPrefix(answer.reason, "RBAC: allowed") || slices.Contains(u.Groups, "system:masters"))
+			byRBAC := strings.HasPrefix(answer.reason, "RBAC: allowed")
+			may.fromRBAC = may.fromRBAC || byRBAC
+			may.fromOthers = may.fromOthers || !byRBAC && !slices.Contains(u.Groups, "system:masters")
 		}
 	}
 	return may, nil

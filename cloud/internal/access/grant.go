@@ -65,6 +65,16 @@ type claims struct {
 	Scope  protocol.Scope `cbor:"2,keyasint"`
 	// Expires is in Unix seconds. It is 0 for the node's own grants, and for those that end with a pod.
 	Expires int64 `cbor:"3,keyasint,omitempty"`
+	// Standing are the verbs of a right that a node has for being a node.
+	Standing []string `cbor:"4,keyasint,omitempty"`
+}
+
+// standing says whether a node's own right comes neither from RBAC nor from a pod
+// that is on it: its pods, its Node, all Services. Each node's must be asked for
+// alone, and they hardly ever end, so they resume at once and are checked at leisure.
+func standing(node string, scope *selector.Selector, may permissions) bool {
+	name := scope.Exact(selector.NameField)
+	return !may.fromRBAC && (name == "" || name == node && scope.Scope().Resource == "nodes")
 }
 
 func expired(at int64) bool { return at != 0 && time.Now().Unix() > at }

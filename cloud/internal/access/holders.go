@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"k8s.io/klog/v2"
 
@@ -26,6 +27,9 @@ type right struct {
 	holders map[*holder]struct{}
 	// unsure marks a right whose last check failed, or may have raced with a change.
 	unsure bool
+	// A standing right is checked when it has not been since checkedAt for long.
+	standing  bool
+	checkedAt time.Time
 }
 
 // holder is a stream that depends on a grant.
@@ -76,6 +80,9 @@ func (r *Reviewer) hold(s *exchange.Stream, c claims, scope *selector.Selector, 
 	}
 	key, h := rightKey{string(encode(c.Caller.User)), scope.Scope()}, &holder{stream: s, expires: c.Expires, verbs: verbs}
 	r.mu.Lock()
+	if r.rights[key] == nil && c.Standing != nil {
+		r.rights[key] = &right{user: c.Caller.User, scope: scope, may: permissions{verbs: c.Standing}, holders: map[*holder]struct{}{}, standing: true}
+	}
 	if r.rights[key] == nil {
 		sweeps := r.sweeps
 		r.mu.Unlock()
@@ -122,7 +129,7 @@ func (r *Reviewer) update(key rightKey, may permissions) {
 		if !slices.Equal(held.may.verbs, may.verbs) {
 			told = holdersIn(held.holders)
 		}
-		held.may = may
+		held.may, held.checkedAt = may, time.Now()
 	}
 	r.mu.Unlock()
 	for _, h := range told {

@@ -17,7 +17,8 @@ const (
 	// RBAC is looked at each tick. A change is acted on a tick later, when the apiserver's authorizer has it too.
 	tick = 2 * time.Second
 	// pollEvery is for what cannot be watched: rights from other authorizers, and bound objects.
-	pollEvery = 10 * time.Second
+	pollEvery     = 10 * time.Second
+	standingEvery = time.Hour
 	// pollUpTo is how many bound objects of a resource are asked for one by one. More get an informer.
 	pollUpTo = 32
 	atOnce   = 8
@@ -44,6 +45,12 @@ func (r *Reviewer) Run(ctx context.Context) error {
 		}
 		return nil
 	})
+	jobs.Go(func() error {
+		for pause(ctx, tick) {
+			r.recheck(ctx, 1, func(held *right) bool { return held.standing && time.Since(held.checkedAt) > standingEvery })
+		}
+		return nil
+	})
 	seen, changed, polled := r.rbac(), false, time.Now()
 	for pause(ctx, tick) {
 		poll := time.Since(polled) >= pollEvery
@@ -67,20 +74,19 @@ func pause(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-func (r *Reviewer) sweepRights(ctx context.Context, all, poll bool) {
-	due := map[rightKey]right{}
+func (r *Reviewer) sweepRights(ctx context.Context, rbacChanged, poll bool) {
 	var expiring []*holder
 	r.mu.Lock()
-	if all {
+	if rbacChanged {
 		r.sweeps++
 		r.decisions.forgetAll()
 	}
-	for key, held := range r.rights {
-		if all || held.unsure || poll && !held.may.fromRBAC {
-			due[key], held.unsure = *held, false
+	for _, held := range r.rights {
+		if !poll {
+			break
 		}
 		for h := range held.holders {
-			if poll && expired(h.expires) {
+			if expired(h.expires) {
 				expiring = append(expiring, h)
 			}
 		}
@@ -89,8 +95,23 @@ func (r *Reviewer) sweepRights(ctx context.Context, all, poll bool) {
 	for _, h := range expiring {
 		h.end(errGrantExpired)
 	}
+	r.recheck(ctx, atOnce, func(held *right) bool {
+		return rbacChanged && held.may.fromRBAC || !held.standing && (held.unsure || poll && held.may.fromOthers)
+	})
+}
+
+// recheck asks again for the rights that are due, so many at a time.
+func (r *Reviewer) recheck(ctx context.Context, concurrency int, isDue func(*right) bool) {
+	due := map[rightKey]right{}
+	r.mu.Lock()
+	for key, held := range r.rights {
+		if isDue(held) {
+			due[key], held.unsure = *held, false
+		}
+	}
+	r.mu.Unlock()
 	var checks errgroup.Group
-	checks.SetLimit(atOnce)
+	checks.SetLimit(concurrency)
 	for key, held := range due {
 		checks.Go(func() error {
 			// A verb that is gained is found when a caller first uses it.

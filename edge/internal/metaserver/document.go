@@ -16,6 +16,8 @@ import (
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
+const aggregatedKind = "APIGroupDiscoveryList"
+
 // document serves discovery and the version from the node's copy, and forwards other paths.
 func (c *call) document() error {
 	path := strings.TrimSuffix(c.r.URL.Path, "/")
@@ -38,9 +40,9 @@ func (c *call) document() error {
 	if refreshed != nil && c.Discovery.Empty() {
 		return c.forward(refreshed)
 	}
-	format, contentType := render.Plain(c.r), runtime.ContentTypeJSON
+	format, contentType := render.Plain(c.r, ""), runtime.ContentTypeJSON
 	if root && wantsAggregated(c.r) && c.Discovery.Get(path, protocol.AggregatedDiscovery) != nil {
-		contentType = protocol.AggregatedDiscovery
+		format, contentType = render.Plain(c.r, aggregatedKind), protocol.AggregatedDiscovery
 	}
 	text := c.Discovery.Get(path, contentType)
 	if text == nil {
@@ -84,7 +86,7 @@ func (c *call) lastHeard() time.Time {
 
 func wantsAggregated(r *http.Request) bool {
 	for _, clause := range goautoneg.ParseAccept(r.Header.Get("Accept")) {
-		if p := clause.Params; p["g"] == "apidiscovery.k8s.io" && p["v"] == "v2" && p["as"] == "APIGroupDiscoveryList" {
+		if p := clause.Params; p["g"] == "apidiscovery.k8s.io" && p["v"] == "v2" && p["as"] == aggregatedKind {
 			return true
 		} else if p["as"] == "" {
 			return false

@@ -86,7 +86,7 @@ func (c *call) fail(err error) {
 	if s.Details != nil && s.Details.RetryAfterSeconds > 0 {
 		c.w.Header().Set("Retry-After", strconv.Itoa(int(s.Details.RetryAfterSeconds)))
 	}
-	format := render.ForStatus(c.r, s)
+	format := render.Plain(c.r, "")
 	body, err := format.Document(statusJSON(s))
 	if err != nil {
 		http.Error(c.w, s.Message, int(s.Code))

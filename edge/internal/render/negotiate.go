@@ -43,23 +43,15 @@ type Format struct {
 	headed bool
 }
 
-// Plain is the format for what is no resource's object, such as a Status. It is JSON if nothing else fits.
-func Plain(r *http.Request) *Format {
+// Plain is the format for what is no resource's object: a Status, or with as, a
+// document in that form. It is JSON if nothing else fits.
+func Plain(r *http.Request, as string) *Format {
 	f := &Format{mediaType: runtime.ContentTypeJSON, pretty: wantsPretty(r)}
 	for _, clause := range acceptOf(r) {
-		if mediaType := mediaTypeOf(clause); mediaType != "" {
+		if mediaType := mediaTypeOf(clause); mediaType != "" && clause.Params["as"] == as {
 			f.mediaType = mediaType
 			break
 		}
-	}
-	return f
-}
-
-// ForStatus is Plain, but JSON where it was the format itself that was refused.
-func ForStatus(r *http.Request, s metav1.Status) *Format {
-	f := Plain(r)
-	if s.Code == http.StatusNotAcceptable && s.Details == nil {
-		f.mediaType = runtime.ContentTypeJSON
 	}
 	return f
 }

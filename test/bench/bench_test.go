@@ -1,0 +1,159 @@
+// Package bench measures the real programs beside the baseline: the same clients
+// talking straight to a real kube-apiserver. docs/performance.md has the method.
+package bench
+
+import (
+	"bufio"
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/metarelay/metarelay/test/internal/api"
+	"github.com/metarelay/metarelay/test/internal/faultlink"
+	"github.com/metarelay/metarelay/test/internal/relay"
+	"github.com/metarelay/metarelay/test/internal/site"
+	"github.com/metarelay/metarelay/test/internal/workload"
+)
+
+var (
+	only      = flag.String("only", "", "run only the parts whose name matches")
+	idleTime  = flag.Duration("idle", 10*time.Minute+10*time.Second, "least time for which the idle node is measured")
+	chartFile = flag.String("chart", "", "file to draw the chart into")
+)
+
+const protobuf = "application/vnd.kubernetes.protobuf"
+
+type bench struct {
+	*site.Site
+	began  time.Time
+	random *rand.Rand
+	rows   []row
+	cloud  *relay.Cloud
+	// token is a service account's, which may read everything.
+	token string
+	pods  int
+}
+
+func BenchmarkRelay(tb *testing.B) {
+	binaries, err := relay.Build(tb.Context(), tb.TempDir())
+	if err != nil {
+		tb.Fatal(err)
+	}
+	b := &bench{began: time.Now(), random: rand.New(rand.NewPCG(1, 1))}
+	b.say("Starting the control plane")
+	b.Site = site.New(tb, nil, binaries)
+	account := b.Account("agent")
+	b.token, b.cloud = account.Token, b.Cloud()
+	b.Allow(account.User, true, site.Rule("*", "*", "get,list,watch"))
+	finishIdle := b.idle()
+	for _, part := range []struct {
+		name string
+		run  func()
+	}{
+		{"updates", b.updates}, {"latency", b.latency}, {"pods", b.podList}, {"rejoin", b.rejoin}, {"burst", b.burst}, {"watchers", b.manyWatchers},
+		{"listeners", b.listeners}, {"fanout", b.fanOut}, {"fleet", b.fleet}, {"tenfold", b.tenfold}, {"idle", finishIdle},
+	} {
+		if regexp.MustCompile(*only).MatchString(part.name) {
+			b.say("Measuring: " + part.name)
+			part.run()
+		}
+	}
+	fmt.Print("\n", table(b.rows), "\n")
+	if *chartFile != "" {
+		b.Must(os.WriteFile(*chartFile, []byte(chart(b.rows)), 0o600))
+	}
+}
+
+// edge starts a node whose caller is the service account.
+func (b *bench) edge(name string) *relay.Edge {
+	edge := b.Edge(b.cloud, name)
+	edge.API = edge.API.As(b.token)
+	b.Get(edge.API, "/apis")
+	return edge
+}
+
+// direct is the baseline's client, behind a proxy that counts as a node's does.
+func (b *bench) direct() (api.Client, *faultlink.Link) {
+	link, err := faultlink.Start(strings.TrimPrefix(b.Cluster.URL, "https://"))
+	b.Must(err)
+	b.T.Cleanup(link.Close)
+	return api.New("https://"+link.Address, b.token), link
+}
+
+// counter counts the lines of a watch without decoding them, so that the client costs both sides the same little.
+type counter struct {
+	lines   atomic.Int64
+	arrived chan time.Time
+	stop    context.CancelFunc
+}
+
+func (b *bench) count(c api.Client, uri string) *counter {
+	ctx, stop := context.WithCancel(b.T.Context())
+	from := b.Get(b.Cluster, api.Query(uri, "limit=1")).Version()
+	if c.URL != b.Cluster.URL {
+		from = b.Get(c.With("Accept", "application/json"), api.Query(uri, "limit=1")).Version()
+	}
+	response, err := c.Open(ctx, http.MethodGet, api.Query(uri, "watch=true&resourceVersion=%d", from), "") //nolint:bodyclose // its context ends it
+	b.Must(err)
+	w := &counter{arrived: make(chan time.Time, 1), stop: stop}
+	go func() {
+		lines := bufio.NewScanner(response.Body)
+		for lines.Buffer(nil, 1<<20); lines.Scan(); {
+			w.lines.Add(1)
+			select {
+			case w.arrived <- time.Now():
+			default:
+			}
+		}
+	}()
+	return w
+}
+
+func (b *bench) awaitLines(want int, watchers ...*counter) {
+	for _, w := range watchers {
+		for deadline := time.Now().Add(5 * time.Minute); w.lines.Load() < int64(want); time.Sleep(time.Millisecond) {
+			if time.Now().After(deadline) {
+				b.T.Fatalf("a watcher has %d events of %d", w.lines.Load(), want)
+			}
+		}
+	}
+}
+
+func stopAll(watchers []*counter) {
+	for _, w := range watchers {
+		w.stop()
+	}
+}
+
+// fetch reads an answer and drops it, and returns its size.
+func (b *bench) fetch(c api.Client, uri string) int64 {
+	response, err := c.Open(b.T.Context(), http.MethodGet, uri, "")
+	b.Must(err)
+	defer response.Body.Close()
+	size, err := io.Copy(io.Discard, response.Body)
+	b.Must(err)
+	b.Must(site.Expect(response.StatusCode == http.StatusOK, "%s gave %d", uri, response.StatusCode))
+	return size
+}
+
+// crossing is the bytes that cross a link for something, the last acknowledgements included.
+func crossing(link *faultlink.Link, do func()) float64 {
+	before := link.Bytes()
+	do()
+	time.Sleep(200 * time.Millisecond)
+	return float64(link.Bytes() - before)
+}
+
+func (b *bench) ensurePods(count int) {
+	b.CreateMany(b.Path("pods"), count-b.pods, func(i int) string { return workload.Pod(b.random, b.pods+i) })
+	b.pods = count
+}

@@ -1,0 +1,115 @@
+package bench
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/metarelay/metarelay/test/internal/api"
+	"github.com/metarelay/metarelay/test/internal/relay"
+	"github.com/metarelay/metarelay/test/internal/workload"
+)
+
+func (b *bench) latency() {
+	// No proxy here: the baseline has none either.
+	edge := b.NewEdge(b.cloud, "latency")
+	edge.Args[0] = "--cloud=" + b.cloud.Address
+	b.Start(edge.Process)
+	defer edge.Kill()
+	// Each side has an object of its own, so that neither pays for the other's watcher.
+	names, watchers, samples := []string{"direct", "relayed"}, []*counter{}, make([][]time.Duration, 2)
+	for i, c := range []api.Client{api.New(b.Cluster.URL, b.token), edge.API.As(b.token)} {
+		resource := []string{"secrets", "configmaps"}[i]
+		names[i] = b.Path(resource + "/latency")
+		b.Create(b.Path(resource), `{"metadata":{"name":"latency"},"data":{"text":%q}}`, workload.Noise(b.random, 1000))
+		watchers = append(watchers, b.count(c, b.Path(resource)))
+	}
+	for round := range 2000 {
+		i, began := round%2, time.Now()
+		b.Patch(names[i], `{"data":{"value":%q}}`, workload.Noise(b.random, 16))
+		samples[i] = append(samples[i], (<-watchers[i].arrived).Sub(began))
+		time.Sleep(2 * time.Millisecond)
+	}
+	stopAll(watchers)
+	ratio := float64(quantile(samples[1], 0.5)) / float64(quantile(samples[0], 0.5))
+	b.report(row{"From a write's start to the event, median",
+		fmt.Sprintf("%s, %.2f times; p99 %s", ms(quantile(samples[1], 0.5)), ratio, ms(quantile(samples[1], 0.99))),
+		fmt.Sprintf("%s; p99 %s", ms(quantile(samples[0], 0.5)), ms(quantile(samples[0], 0.99))), "1.5 times", 1.5 / ratio})
+}
+
+func (b *bench) burst() {
+	const services, nodes = 2000, 40
+	all := b.Path("services")
+	b.CreateMany(all, services, func(i int) string { return workload.Service(b.random, i) })
+	names := b.Get(b.Cluster, all).Get("items.#.metadata.name").Array()
+	relabel := func(release string, watchers []*counter) time.Duration {
+		defer stopAll(watchers)
+		return timed(func() {
+			b.DoMany(services, http.MethodPatch, func(i int) (string, string) {
+				return all + "/" + names[i].Str, `{"metadata":{"labels":{"release":"` + release + `"}}}`
+			})
+			b.awaitLines(services, watchers...)
+		})
+	}
+	var watchers []*counter
+	for range nodes {
+		direct, _ := b.direct()
+		watchers = append(watchers, b.count(direct, all))
+	}
+	baseline := relabel("two", watchers)
+	var edges []*relay.Edge
+	for i := range nodes {
+		edges = append(edges, b.edge(fmt.Sprint("burst-", i)))
+		defer edges[i].Kill()
+		watchers[i] = b.count(edges[i].API, all)
+	}
+	took := relabel("three", watchers)
+	ratio := float64(took) / float64(baseline)
+	b.report(row{"2,000 Services relabelled, 40 real nodes watching", fmt.Sprintf("%.1f s, %.2f times", took.Seconds(), ratio), fmt.Sprintf("%.1f s", baseline.Seconds()), "1.5 times", 1.5 / ratio})
+}
+
+func (b *bench) manyWatchers() {
+	const events = 100
+	b.ConfigMap("watched")
+	var cpu, memory [2]float64
+	for i, count := range []int{100, 1000} {
+		edge, watchers := b.edge(fmt.Sprint("watchers-", count)), make([]*counter, count)
+		b.Get(edge.API, b.Path("configmaps"))
+		before := residentMiB(edge.Process)
+		for w := range watchers {
+			watchers[w] = b.count(edge.API, b.Path("configmaps"))
+		}
+		cpu[i] = cpuOf(edge.Process, func() {
+			for e := range events {
+				b.SetValue("watched", fmt.Sprint(count, e))
+				b.awaitLines(e+1, watchers...)
+			}
+		}).Seconds() * 1000 / events
+		memory[i] = residentMiB(edge.Process) - before
+		stopAll(watchers)
+		edge.Kill()
+	}
+	b.report(row{"1,000 local watchers against 100", fmt.Sprintf("CPU an event %.1f and %.1f ms; added memory %.0f and %.0f MiB", cpu[1], cpu[0], memory[1], memory[0]),
+		"", "10 times at most", 10 / max(cpu[1]/cpu[0], memory[1]/memory[0])})
+}
+
+func (b *bench) tenfold() {
+	var sync, list, memory [2]float64
+	for i, count := range []int{2000, 20_000} {
+		b.ensurePods(count)
+		// A first node has the cloud list the pods, which is the apiserver's work.
+		first := b.edge(fmt.Sprint("first-", count))
+		b.fetch(first.API, b.Path("pods?limit=1"))
+		first.Kill()
+		edge := b.edge(fmt.Sprint("tenfold-", count))
+		sync[i] = timed(func() { b.fetch(edge.API, b.Path("pods?limit=1")) }).Seconds()
+		var lists []time.Duration
+		for range 11 {
+			lists = append(lists, timed(func() { b.fetch(edge.API, b.Path("pods")) }))
+		}
+		list[i], memory[i] = quantile(lists, 0.5).Seconds()*1000, residentMiB(edge.Process)
+		edge.Kill()
+	}
+	b.report(row{"20,000 pods against 2,000", fmt.Sprintf("sync %.2f and %.2f s; list %.0f and %.1f ms; memory %.0f and %.0f MiB", sync[1], sync[0], list[1], list[0], memory[1], memory[0]),
+		"", "10 times at most", 10 / max(sync[1]/sync[0], list[1]/list[0], memory[1]/memory[0])})
+}
