@@ -1,17 +1,39 @@
 GO ?= go
 # The race detector needs a C compiler. Without one, the tests run all the same and say so.
-RACE ?= $(shell command -v $$($(GO) env CC) >/dev/null && [ "$$($(GO) env CGO_ENABLED)" = 1 ] && echo -race)
+RACE ?= $(shell command -v $$($(GO) env CC) >/dev/null && echo -race)
+# With the same settings everywhere, the targets share one set of compiled packages.
+export CGO_ENABLED = 0
+export GOFLAGS := $(shell $(GO) env GOFLAGS) -trimpath
 TOOL = $(GO) run ./test/tools/find
+PROGRAMS = ./cloud/cmd/metarelay-cloud ./edge/cmd/metarelay-edge
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+STAMP = -X github.com/metarelay/metarelay/internal/version.stamp=$(VERSION)
 SOAK_FAULTS ?= 500
+DIST ?= dist
+ARCHS ?= amd64 arm64 arm
+IMAGE ?= metarelay:dev
+IMAGE_ARCH ?= $(shell $(GO) env GOARCH)
+DOCKER ?= docker
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test soak fuzz bench lint clean
+.PHONY: help build dist image demo test test-packaging soak fuzz bench lint clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build both programs into bin/
-	CGO_ENABLED=0 $(GO) build -o bin/ ./cloud/cmd/metarelay-cloud ./edge/cmd/metarelay-edge
+	$(GO) build -ldflags='$(STAMP)' -o bin/ $(PROGRAMS)
+
+dist: ## Build static Linux binaries, with checksums, into dist/ (ARCHS="amd64 arm64 arm")
+	@mkdir -p "$(DIST)"
+	for arch in $(ARCHS); do for program in $(PROGRAMS); do \
+		GOOS=linux GOARCH=$$arch GOARM=7 $(GO) build -ldflags='-s -w $(STAMP)' -o "$(DIST)/$${program##*/}-linux-$$arch" $$program || exit; \
+	done; done
+	cd "$(DIST)" && $$(command -v sha256sum || echo shasum -a 256) metarelay-* > SHA256SUMS
+
+image: ## Build the container image (IMAGE=metarelay:dev, IMAGE_ARCH=arm64, DOCKER=podman)
+	$(MAKE) dist ARCHS=$(IMAGE_ARCH)
+	$(DOCKER) build --platform=linux/$(IMAGE_ARCH) --build-arg=TARGETARCH=$(IMAGE_ARCH) -f deploy/Dockerfile -t $(IMAGE) "$(DIST)"
 
 demo: ## Run a cluster, the cloud and an edge on loopback (DEMO_FLAGS=--once exits after the show)
 	@echo "==> Compiling the demo. The first time, with its downloads, that takes a few minutes"
@@ -21,7 +43,11 @@ demo: ## Run a cluster, the cloud and an edge on loopback (DEMO_FLAGS=--once exi
 test: ## Run the unit and end-to-end tests, against a real kube-apiserver
 	@$(TOOL) etcd kube-apiserver kubectl kube-controller-manager >/dev/null
 	$(if $(RACE),,@echo "No C compiler: testing without the race detector")
-	$(GO) test $(RACE) -count=1 -parallel=4 -timeout=30m $(TEST_FLAGS) ./...
+	$(if $(RACE),CGO_ENABLED=1) $(GO) test $(RACE) -count=1 -parallel=6 -timeout=30m $(TEST_FLAGS) ./...
+
+test-packaging: ## Test the chart, the monitoring files, dist, go install, and the build for KubeEdge
+	@$(TOOL) etcd kube-apiserver kube-controller-manager helm prometheus >/dev/null
+	$(GO) test -tags=packaging -count=1 -timeout=30m $(TEST_FLAGS) ./test/packaging
 
 soak: ## Run the fault suite for long (SOAK_FAULTS=500, SEED=n)
 	$(GO) test -count=1 -timeout=0 -v -run=TestPromisesHoldUnderFaults ./test/robustness -faults=$(SOAK_FAULTS) $(if $(SEED),-seed=$(SEED))
@@ -32,10 +58,10 @@ fuzz: ## Fuzz each decoder for a minute
 	$(GO) test -run='^$$' -fuzz=FuzzAssembler -fuzztime=1m ./internal/link
 
 bench: ## Measure the programs beside the apiserver, in about eleven minutes (BENCH_FLAGS=-only=REGEXP)
-	CGO_ENABLED=0 $(GO) test -run='^$$' -bench=Relay -benchtime=1x -timeout=0 -v ./test/bench $(BENCH_FLAGS)
+	$(GO) test -run='^$$' -bench=Relay -benchtime=1x -timeout=0 -v ./test/bench $(BENCH_FLAGS)
 
 lint: ## Run go vet and golangci-lint
-	$(GO) vet ./...
+	$(GO) vet -tags=packaging ./...
 	"$$($(TOOL) golangci-lint)" run
 
 clean: ## Remove what was built

@@ -1,126 +1,150 @@
 // Package cloud adds metarelay's cloud side to a beehive host, such as CloudCore.
+// It defines no flags, handles no signals, and keeps its metrics to itself.
 package cloud
 
 import (
 	"context"
+	"crypto/rand"
+	"net"
 	"net/http"
+	"os"
+	"strings"
+	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/access"
 	"github.com/metarelay/metarelay/cloud/internal/authority"
 	"github.com/metarelay/metarelay/cloud/internal/certify"
+	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/cloud/internal/controllers"
 	"github.com/metarelay/metarelay/cloud/internal/discovery"
 	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/cloud/internal/forward"
 	"github.com/metarelay/metarelay/cloud/internal/hub"
+	"github.com/metarelay/metarelay/cloud/internal/leader"
+	"github.com/metarelay/metarelay/cloud/internal/nodestatus"
 	"github.com/metarelay/metarelay/internal/admin"
+	"github.com/metarelay/metarelay/internal/post"
 	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/messagelayer"
-	"github.com/metarelay/metarelay/pkg/protocol"
-	"github.com/metarelay/metarelay/pkg/selector"
 )
 
 // Relay is a registered cloud side.
-type Relay struct{ layer *messagelayer.Layer }
+type Relay struct {
+	layer     *messagelayer.Layer
+	hub       *hub.Hub
+	drainTime time.Duration
+}
 
 // Wait blocks until the relay has stopped, because beehive was cancelled or with an error.
 func (r *Relay) Wait() error { return r.layer.Wait() }
 
+// Drain turns the replica unready and lets its nodes go gradually, within
+// Config.DrainTime. A host may call it before it cancels beehive.
+func (r *Relay) Drain(ctx context.Context) { r.hub.Drain(ctx, r.drainTime) }
+
 // Register checks the settings, opens the ports, loads or makes the CA, and
 // registers the relay's modules. Call it before beehive starts. ctx bounds only this call.
-func Register(ctx context.Context, config Config) (relay *Relay, err error) {
-	servingAddresses, err := config.check()
+func Register(ctx context.Context, config Config) (*Relay, error) {
+	checked, err := config.check()
 	if err != nil {
 		return nil, err
 	}
-	var ports serve.Listeners
-	defer func() {
-		if err != nil {
-			ports.Close()
-		}
-	}()
-	nodePort, err := ports.Open("--listen", config.Listen)
+	host, _ := os.Hostname() // the rest of the name makes it unique
+	r := &replica{
+		settings: checked, name: host + "_" + strings.ToLower(rand.Text()[:6]),
+		registry: admin.NewRegistry("metarelay_cloud"), layer: messagelayer.New("metarelay-cloud"), office: post.NewOffice(),
+	}
+	if err = r.open(ctx); err == nil {
+		err = r.assemble()
+	}
+	if err == nil {
+		err = r.layer.Register()
+	}
 	if err != nil {
+		r.ports.Close()
 		return nil, err
 	}
-	adminPort, err := ports.Open("--admin-listen", config.AdminListen)
-	if err != nil {
-		return nil, err
-	}
-	kube, err := config.cluster()
-	if err != nil {
-		return nil, err
-	}
-	ca, err := authority.Open(ctx, kube, authority.Options{Namespace: config.SystemNamespace, NodeLifetime: config.NodeCertLifetime, NodeGrace: config.NodeCertGrace})
-	if err != nil {
-		return nil, err
-	}
+	return &Relay{r.layer, r.hub, config.DrainTime}, nil
+}
 
-	registry := admin.NewRegistry()
-	layer := messagelayer.New("metarelay-cloud")
-	toHub := messagelayer.NewInbox[exchange.Delivery](layer, "hub")
-	toController := messagelayer.NewInbox[exchange.Upstream](layer, "dynamiccontroller")
-	center := dynamiccontroller.NewHandlerCenter(kube, toHub.Send, config.InformerIdleTime, registry)
-	all := services{center: center, reviewer: access.NewReviewer(kube, center, ca.GrantKey), catalog: discovery.New(kube, toHub.Send)}
-	all.certifier = certify.Certifier{Requests: kube.Typed.CertificatesV1().CertificateSigningRequests(), Allowed: servingAddresses}
-	if all.forwarder, err = forward.New(kube.Config, center); err != nil {
-		return nil, err
+// replica is the parts of one cloud process.
+type replica struct {
+	*settings
+	name     string
+	registry *prometheus.Registry
+	layer    *messagelayer.Layer
+	office   *post.Office
+
+	ports               serve.Listeners
+	nodePort, adminPort net.Listener
+	kube                *cluster.Cluster
+	authority           *authority.Authority
+	hub                 *hub.Hub
+}
+
+func (r *replica) open(ctx context.Context) (err error) {
+	if r.nodePort, err = r.ports.Open("--listen", r.Listen); err != nil {
+		return err
 	}
-	nodes, streams := hub.New(ca, toController, registry), exchange.New(toHub, all.serve)
-	toHub.Serve(nodes.Deliver, func(ctx context.Context) error {
-		klog.InfoS("Serving nodes", "address", nodePort.Addr().String(), "cluster", kube.Config.Host)
-		jobs, ctx := errgroup.WithContext(ctx)
-		jobs.Go(func() error { return ca.Run(ctx, nodes.Recheck) })
-		jobs.Go(func() error { return nodes.Run(ctx, nodePort) })
-		return jobs.Wait()
+	if r.adminPort, err = r.ports.Open("--admin-listen", r.AdminListen); err != nil {
+		return err
+	}
+	if r.kube, err = r.cluster(); err != nil {
+		return err
+	}
+	r.authority, err = authority.Open(ctx, r.kube, authority.Options{Namespace: r.SystemNamespace, NodeLifetime: r.NodeCertLifetime, NodeGrace: r.NodeCertGrace})
+	return err
+}
+
+func (r *replica) assemble() (err error) {
+	toHub := messagelayer.NewInbox[exchange.Delivery](r.layer, "hub")
+	toController := messagelayer.NewInbox[exchange.Upstream](r.layer, "dynamiccontroller")
+	center := dynamiccontroller.NewHandlerCenter(r.kube, r.limits, toHub.Send, r.InformerIdleTime, r.registry)
+	all := &services{
+		controllers: r.controllers, center: center, reviewer: access.NewReviewer(r.kube, center, r.authority.GrantKey), catalog: discovery.New(r.kube, toHub.Send),
+		certifier: certify.Certifier{Requests: r.kube.Typed.CertificatesV1().CertificateSigningRequests(), Allowed: r.servingAddresses},
+	}
+	if all.forwarder, err = forward.New(r.kube.Config, r.limits, center, all.catalog); err != nil {
+		return err
+	}
+	refused := exchange.CountRefusals(r.registry)
+	streams := exchange.New(toHub, all.serve, refused)
+	r.hub = hub.New(hub.Options{Authority: r.authority, Controller: toController, Office: r.office, Refused: refused, Registry: r.registry})
+	r.addControllers()
+	election := leader.Election{Timing: r.timing(), Leases: r.kube.Leases, Namespace: r.SystemNamespace, Identity: r.name}
+	status := &http.Server{Handler: admin.Handler(admin.Options{
+		Registry: r.registry, Pprof: r.Pprof,
+		Ready: []admin.Check{{Name: "apiserver", Probe: all.catalog.Reachable}, {Name: "shutdown", Probe: r.hub.Admitting}},
+	})}
+
+	toHub.Serve(r.hub.Deliver, func(ctx context.Context) error {
+		klog.InfoS("Serving nodes", "address", r.nodePort.Addr().String(), "cluster", r.kube.Config.Host, "replica", r.name)
+		return serve.All(ctx,
+			func(ctx context.Context) error { return r.authority.Run(ctx, r.hub.Recheck) },
+			func(ctx context.Context) error { return r.hub.Run(ctx, r.nodePort) })
 	})
 	toController.Serve(streams.Handle, func(ctx context.Context) error {
-		jobs, ctx := errgroup.WithContext(ctx)
-		for _, run := range []func(context.Context) error{streams.Run, center.Run, all.catalog.Run, all.reviewer.Run} {
-			jobs.Go(func() error { return run(ctx) })
-		}
-		jobs.Go(func() error {
-			ready := []admin.Check{{Name: "apiserver", Probe: all.catalog.Reachable}}
-			return serve.HTTP(ctx, &http.Server{Handler: admin.Handler(registry, nil, ready)}, adminPort)
-		})
-		return jobs.Wait()
+		return serve.All(ctx, streams.Run, center.Run, all.catalog.Run, all.reviewer.Run, r.office.Run, serve.On(r.adminPort, status),
+			func(ctx context.Context) error { return r.controllers.Run(ctx, election, r.registry) })
 	})
-	return &Relay{layer}, layer.Register()
+	return nil
 }
 
-// services answer the streams that nodes open.
-type services struct {
-	center    *dynamiccontroller.HandlerCenter
-	reviewer  *access.Reviewer
-	catalog   *discovery.Catalog
-	forwarder *forward.Forwarder
-	certifier certify.Certifier
-}
-
-func (all services) serve(s *exchange.Stream, opening protocol.Frame) error {
-	switch request := opening.(type) {
-	case *protocol.Subscribe:
-		scope, err := selector.Parse(request.Scope)
-		if err != nil {
-			return protocol.Unsupported.Because(err.Error())
-		}
-		if err := all.reviewer.Admit(s, request.Grant, scope); err != nil {
-			return err
-		}
-		return all.center.Subscribe(s, request, scope)
-	case *protocol.Review:
-		return all.reviewer.Review(s, request)
-	case *protocol.Hold:
-		return all.reviewer.Hold(s, request)
-	case *protocol.Request:
-		return all.forwarder.Forward(s, request)
-	case *protocol.Certify:
-		return all.certifier.Certify(s, request)
-	case *protocol.Discover:
-		return all.catalog.Discover(s, request)
+// addControllers adds those with work of their own. The others answer streams, in services.
+func (r *replica) addControllers() {
+	r.controllers.Add(tokenCleaner, r.office, controllers.Controller{Lead: r.authority.CleanTokens})
+	if r.controllers.Off(nodeStatus) == nil {
+		recorder := nodestatus.NewRecorder(nodestatus.Options{
+			Cluster: r.kube, Hub: r.hub, Namespace: r.SystemNamespace, Replica: r.name, LeaseDuration: r.LeaderElectLeaseDuration,
+		})
+		r.controllers.Add(nodeStatus, r.office, controllers.Controller{Run: recorder.Run, Lead: recorder.Lead, Handle: recorder.Handle})
 	}
-	return protocol.Unsupported.Because("this cloud does not know the request: it may be older than the node")
+	shared := &Shared{RESTConfig: r.kube.Config, Client: r.kube.Typed, Dynamic: r.kube.Dynamic, hub: r.hub}
+	for _, c := range r.HostControllers {
+		r.controllers.Add(c.Name, r.office, c.with(shared))
+	}
 }

@@ -10,6 +10,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/cloud/internal/controllers"
+	"github.com/metarelay/metarelay/cloud/internal/leader"
+	"github.com/metarelay/metarelay/cloud/internal/reach"
+	"github.com/metarelay/metarelay/internal/serve"
 )
 
 // Config is the cloud's settings. Start from DefaultConfig. Each field is the
@@ -25,6 +29,18 @@ type Config struct {
 	AdminListen string
 	// SystemNamespace holds the relay's CA and join tokens.
 	SystemNamespace string
+	// Namespaces, if any, are the only ones that are relayed, and Resources likewise.
+	Namespaces, Resources []string
+	// Controllers switches the controllers: * for all, NAME for one, -NAME for all but one.
+	Controllers []string
+	// HostControllers are the host's own. No flag sets them.
+	HostControllers []Controller
+	// The timing of the election for the jobs that must run once.
+	LeaderElectLeaseDuration, LeaderElectRenewDeadline, LeaderElectRetryPeriod time.Duration
+	// DrainTime is the longest that Relay.Drain takes.
+	DrainTime time.Duration
+	// Pprof adds profiles to AdminListen.
+	Pprof bool
 	// InformerIdleTime is how long an informer outlives its last listener.
 	InformerIdleTime time.Duration
 	// NodeCertLifetime is that of a node's certificate. NodeCertGrace is how long after that the node still gets in.
@@ -41,13 +57,36 @@ func DefaultConfig() Config {
 	return Config{
 		Listen: ":10010", AdminListen: "127.0.0.1:10011", SystemNamespace: "metarelay-system",
 		InformerIdleTime: time.Minute, KubeAPIQPS: 200, KubeAPIBurst: 400,
+		Controllers: []string{"*"}, DrainTime: 20 * time.Second,
+		LeaderElectLeaseDuration: 15 * time.Second, LeaderElectRenewDeadline: 10 * time.Second, LeaderElectRetryPeriod: 2 * time.Second,
 		NodeCertLifetime: 90 * 24 * time.Hour, NodeCertGrace: 365 * 24 * time.Hour,
 	}
 }
 
-// check names every mistake at once.
-func (c Config) check() (servingAddresses []netip.Prefix, err error) {
-	var errs []error
+// Validate names every mistake at once, as Register would.
+func (c Config) Validate() error {
+	_, err := c.check()
+	return err
+}
+
+// settings is a Config that has been checked.
+type settings struct {
+	Config
+	servingAddresses []netip.Prefix
+	limits           reach.Limits
+	controllers      *controllers.Registry
+}
+
+func (c Config) check() (*settings, error) {
+	s := &settings{Config: c}
+	names := []string{views, forwarding, servingCertificates, nodeStatus, tokenCleaner}
+	for _, own := range c.HostControllers {
+		names = append(names, own.Name)
+	}
+	var badLimits, badControllers error
+	s.limits, badLimits = reach.Parse(c.Namespaces, c.Resources)
+	s.controllers, badControllers = controllers.New(names, c.Controllers)
+	errs := []error{badLimits, badControllers, c.timing().Check(), serve.CheckAddress("--listen", c.Listen), serve.CheckAddress("--admin-listen", c.AdminListen)}
 	for _, text := range c.ServingAddresses {
 		prefix, err := netip.ParsePrefix(text)
 		if address, single := netip.ParseAddr(text); single == nil {
@@ -55,7 +94,7 @@ func (c Config) check() (servingAddresses []netip.Prefix, err error) {
 		} else if err != nil {
 			errs = append(errs, fmt.Errorf("--serving-addresses: %q is neither an IP address nor a range such as 192.0.2.0/24", text))
 		}
-		servingAddresses = append(servingAddresses, prefix)
+		s.servingAddresses = append(s.servingAddresses, prefix)
 	}
 	if c.NodeCertLifetime < time.Second || c.NodeCertGrace < 0 {
 		errs = append(errs, errors.New("--node-cert-lifetime must be at least 1s, and --node-cert-grace must not be negative"))
@@ -69,10 +108,17 @@ func (c Config) check() (servingAddresses []netip.Prefix, err error) {
 	if c.InformerIdleTime < 0 {
 		errs = append(errs, errors.New("--informer-idle-time must not be negative"))
 	}
+	if c.DrainTime < 0 {
+		errs = append(errs, errors.New("--drain-time must not be negative"))
+	}
 	if !(c.KubeAPIQPS > 0) || c.KubeAPIBurst < 1 {
 		errs = append(errs, errors.New("--kube-api-qps and --kube-api-burst must be positive"))
 	}
-	return servingAddresses, errors.Join(errs...)
+	return s, errors.Join(errs...)
+}
+
+func (c Config) timing() leader.Timing {
+	return leader.Timing{LeaseDuration: c.LeaderElectLeaseDuration, RenewDeadline: c.LeaderElectRenewDeadline, RetryPeriod: c.LeaderElectRetryPeriod}
 }
 
 func (c Config) cluster() (*cluster.Cluster, error) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/metarelay/metarelay/edge/internal/metaserver"
 	"github.com/metarelay/metarelay/internal/command"
+	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
@@ -49,6 +50,11 @@ type Config struct {
 
 	MaxViews, MaxViewsPerCaller     int
 	MaxWatches, MaxWatchesPerCaller int
+
+	// Pprof adds profiles to AdminListen.
+	Pprof bool
+	// Modules are the host's own. No flag sets them.
+	Modules []Module
 }
 
 // DefaultConfig returns the defaults.
@@ -67,10 +73,15 @@ type settings struct {
 	held      []*selector.Selector
 }
 
-// check names every mistake at once.
+// Validate names every mistake at once, as Register would.
+func (c Config) Validate() error {
+	_, err := c.check()
+	return err
+}
+
 func (c Config) check() (*settings, error) {
 	s := &settings{Config: c}
-	var errs []error
+	errs := []error{checkModules(c.Modules), serve.CheckAddress("--listen", c.Listen), serve.CheckAddress("--admin-listen", c.AdminListen)}
 	fail := func(format string, args ...any) { errs = append(errs, fmt.Errorf(format, args...)) }
 	if len(c.Cloud) == 0 {
 		fail("--cloud is required: the address of metarelay-cloud")

@@ -9,9 +9,9 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/metarelay/metarelay/edge/internal/status"
+
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
-	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/klog/v2"
 
@@ -27,13 +27,17 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/uplink"
 	"github.com/metarelay/metarelay/edge/internal/view"
 	"github.com/metarelay/metarelay/internal/admin"
+	"github.com/metarelay/metarelay/internal/post"
 	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/messagelayer"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 // Relay is a registered node side.
-type Relay struct{ layer *messagelayer.Layer }
+type Relay struct {
+	layer *messagelayer.Layer
+	hub   *hub.Hub
+}
 
 // Wait blocks until the relay has stopped, because beehive was cancelled or with an error.
 func (r *Relay) Wait() error { return r.layer.Wait() }
@@ -45,7 +49,7 @@ func Register(config Config) (*Relay, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &node{settings: checked, registry: admin.NewRegistry(), layer: messagelayer.New("metarelay-edge")}
+	n := &node{settings: checked, registry: admin.NewRegistry("metarelay_edge"), Relay: &Relay{layer: messagelayer.New("metarelay-edge")}}
 	if err = n.open(); err == nil {
 		err = n.assemble()
 	}
@@ -56,14 +60,14 @@ func Register(config Config) (*Relay, error) {
 		n.close()
 		return nil, err
 	}
-	return &Relay{n.layer}, nil
+	return n.Relay, nil
 }
 
 // node is the parts of one node.
 type node struct {
 	*settings
 	registry *prometheus.Registry
-	layer    *messagelayer.Layer
+	*Relay
 
 	dir                                       *datadir.Dir
 	store                                     *store.Store
@@ -122,12 +126,17 @@ func (n *node) close() {
 func (n *node) assemble() error {
 	toHub := messagelayer.NewInbox[uplink.Outbound](n.layer, "hub")
 	toMetaserver := messagelayer.NewInbox[uplink.Inbound](n.layer, "metaserver")
+	office := post.NewOffice()
+	for _, m := range n.Modules {
+		office.Handle(m.Name, func(ctx context.Context, _ string, content []byte) { m.Handle(ctx, n.Relay, content) })
+	}
 	link, err := hub.New(hub.Options{
-		Addresses: n.addresses, NodeName: n.NodeName, Dir: n.dir, Token: n.joinToken, Deliver: toMetaserver.Send, Registry: n.registry,
+		Addresses: n.addresses, NodeName: n.NodeName, Dir: n.dir, Token: n.joinToken, Deliver: toMetaserver.Send, Office: office, Registry: n.registry,
 	})
 	if err != nil {
 		return err
 	}
+	n.hub = link
 	callerKey, err := n.dir.Key("callers.key")
 	if err != nil {
 		return err
@@ -144,12 +153,6 @@ func (n *node) assemble() error {
 	}
 
 	up := uplink.New(toHub.Send)
-	promauto.With(n.registry).NewGaugeFunc(prometheus.GaugeOpts{Name: "metarelay_edge_link_up", Help: "1 while the cloud answers."}, func() float64 {
-		if up.Online() {
-			return 1
-		}
-		return 0
-	})
 	documents := discovery.New(n.store, up)
 	guard := access.NewGuard(access.Options{
 		NodeName: n.NodeName, Key: callerKey, Grace: n.OfflineTokenGrace, LastOnline: lastOnline,
@@ -167,23 +170,20 @@ func (n *node) assemble() error {
 		return &http.Server{Handler: api.Secure(), MaxHeaderBytes: metaserver.MaxHeaderBytes, TLSConfig: &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: certificates.Get}}
 	}
 	plain := &http.Server{Handler: api.Plain(), MaxHeaderBytes: metaserver.MaxHeaderBytes}
-	status := &http.Server{Handler: admin.Handler(n.registry,
-		[]admin.Check{{Name: "store", Probe: n.store.Health}}, []admin.Check{{Name: "joined", Probe: link.Joined}})}
-
+	report := &status.Node{Name: n.NodeName, Addresses: n.addresses, LastOnline: lastOnline, Hub: link, Uplink: up, Store: n.store, Views: views, Certificates: certificates}
+	report.RegisterMetrics(n.registry)
+	pages := admin.Handler(admin.Options{
+		Registry: n.registry, Pprof: n.Pprof,
+		Healthy: []admin.Check{{Name: "store", Probe: n.store.Health}}, Ready: []admin.Check{{Name: "joined", Probe: link.Joined}},
+	})
+	pages.Handle("GET "+status.Path, report)
 	toHub.Serve(link.Handle, link.Run)
 	toMetaserver.Serve(up.Handle, func(ctx context.Context) error {
 		defer n.close()
 		klog.InfoS("Serving the Kubernetes API", "address", n.securePort.Addr().String(), "views", len(n.stored))
-		jobs, ctx := errgroup.WithContext(ctx)
-		for _, run := range []func(context.Context) error{n.store.Run, documents.Run, guard.Run, views.Run} {
-			jobs.Go(func() error { return run(ctx) })
-		}
-		jobs.Go(func() error { return certificates.Run(ctx, up) })
-		jobs.Go(func() error { return serve.HTTP(ctx, secure(), n.securePort) })
-		jobs.Go(func() error { return serve.HTTP(ctx, secure(), n.podPort) })
-		jobs.Go(func() error { return serve.HTTP(ctx, plain, n.plainPort) })
-		jobs.Go(func() error { return serve.HTTP(ctx, status, n.adminPort) })
-		return jobs.Wait()
+		return serve.All(ctx, n.store.Run, documents.Run, guard.Run, views.Run, office.Run, report.Run,
+			func(ctx context.Context) error { return certificates.Run(ctx, up) },
+			serve.On(n.securePort, secure()), serve.On(n.podPort, secure()), serve.On(n.plainPort, plain), serve.On(n.adminPort, &http.Server{Handler: pages}))
 	})
 	return nil
 }

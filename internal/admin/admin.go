@@ -1,4 +1,4 @@
-// Package admin serves the health checks and metrics of either side.
+// Package admin serves the health checks, metrics, log level and profiles of either side.
 package admin
 
 import (
@@ -9,7 +9,10 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/metarelay/metarelay/internal/version"
 )
 
 // Check is a named condition. Probe must not block.
@@ -19,18 +22,35 @@ type Check struct {
 }
 
 // NewRegistry returns a metrics registry with the process's own metrics in it.
-func NewRegistry() *prometheus.Registry {
+func NewRegistry(prefix string) *prometheus.Registry {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	promauto.With(registry).NewGauge(prometheus.GaugeOpts{
+		Name: prefix + "_build_info", Help: "Always 1, with the release as a label.", ConstLabels: prometheus.Labels{"version": version.Get()},
+	}).Set(1)
 	return registry
 }
 
-// Handler serves /healthz, /readyz and /metrics.
-func Handler(registry *prometheus.Registry, healthy, ready []Check) *http.ServeMux {
+// Options say what the admin port serves.
+type Options struct {
+	Registry       *prometheus.Registry
+	Healthy, Ready []Check
+	Pprof          bool
+}
+
+// Handler serves /healthz, /readyz, /metrics, /logging and, if wanted, /debug/pprof/.
+func Handler(options Options) *http.ServeMux {
+	ping := checks{{Name: "ping", Probe: func() error { return nil }}}
 	mux := http.NewServeMux()
-	mux.Handle("GET /healthz", checks(healthy))
-	mux.Handle("GET /readyz", checks(ready))
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	mux.Handle("GET /healthz", slices.Concat(ping, options.Healthy))
+	mux.Handle("GET /readyz", slices.Concat(ping, options.Ready))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(options.Registry, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /logging", showLevel)
+	mux.HandleFunc("PUT /logging", setLevel)
+	mux.HandleFunc("POST /logging", setLevel)
+	if options.Pprof {
+		mux.HandleFunc("GET /debug/pprof/{name...}", profile)
+	}
 	return mux
 }
 

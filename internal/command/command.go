@@ -12,21 +12,25 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/internal/version"
 )
 
-// Main runs a program and returns its exit code. SIGTERM and SIGINT end the command's context.
-func Main(root *cobra.Command) int {
+// Main runs a program and returns its exit code. SIGTERM and SIGINT end the command's
+// context. validate names the mistakes in the root command's settings.
+func Main(root *cobra.Command, validate func() error) int {
 	logging := flag.NewFlagSet("klog", flag.ContinueOnError)
 	klog.InitFlags(logging)
 	root.PersistentFlags().AddGoFlag(logging.Lookup("v"))
-	root.PersistentFlags().Lookup("v").Usage = "log verbosity, 0 to 4"
-	file := root.PersistentFlags().String(configFlag, "", "YAML file whose keys are the names of these flags; flags win")
-	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		if *file == "" {
-			return nil
-		}
-		return applyFile(cmd, *file)
-	}
+	root.PersistentFlags().Lookup("v").Usage = "log verbosity, 0 to 10"
+	addFile(root, validate)
+	addPrintConfig(root)
+	root.Version = version.Get()
+	root.SetVersionTemplate("{{.Name}} {{.Version}}\n")
+	root.AddCommand(&cobra.Command{
+		Use: "version", Short: "Print the release", Args: cobra.NoArgs,
+		Run: func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), root.Name(), root.Version) },
+	})
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())

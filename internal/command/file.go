@@ -18,13 +18,27 @@ const (
 	maxFileSize = 1 << 20
 )
 
+func addFile(root *cobra.Command, validate func() error) {
+	path := root.PersistentFlags().String(configFlag, "", "YAML file whose keys are the names of these flags; flags win")
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if *path == "" {
+			return nil
+		}
+		settings, err := readMapping(*path)
+		if err != nil {
+			return fmt.Errorf("--config %s: %w", *path, err)
+		}
+		// One start is to show every mistake, also those that only the settings together make.
+		if err = applyFile(cmd, *path, settings); err != nil && cmd == root {
+			return errors.Join(err, validate())
+		}
+		return err
+	}
+}
+
 // applyFile gives each flag that the command line left alone the value of its
 // key in the file. It names every mistake, and quotes no value, as one may be a token.
-func applyFile(cmd *cobra.Command, path string) error {
-	settings, err := readMapping(path)
-	if err != nil {
-		return fmt.Errorf("--config %s: %w", path, err)
-	}
+func applyFile(cmd *cobra.Command, path string, settings []*yaml.Node) error {
 	var errs []error
 	seen := map[string]bool{}
 	for i := 0; i+1 < len(settings); i += 2 {
@@ -34,7 +48,7 @@ func applyFile(cmd *cobra.Command, path string) error {
 		switch flag := cmd.Flags().Lookup(key.Value); {
 		case seen[key.Value]:
 			err = errors.New("given twice")
-		case key.Value == configFlag || flag == nil && cmd.Root().Flags().Lookup(key.Value) == nil:
+		case !isSetting(key.Value) || flag == nil && cmd.Root().Flags().Lookup(key.Value) == nil:
 			err = fmt.Errorf("no such setting; the keys are the flags' names (see %s --help)", cmd.Root().Name())
 		case flag != nil && !flag.Changed:
 			err = setFlag(flag, value)
@@ -44,6 +58,11 @@ func applyFile(cmd *cobra.Command, path string) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// isSetting is false for the flags that say what to do instead of how.
+func isSetting(flag string) bool {
+	return flag != configFlag && flag != printFlag && flag != "help" && flag != "version"
 }
 
 // readMapping returns the file's keys and values by turns.
@@ -74,7 +93,8 @@ func setFlag(flag *pflag.Flag, value *yaml.Node) error {
 		value = value.Alias
 	}
 	items := []*yaml.Node{value}
-	if _, isList := flag.Value.(pflag.SliceValue); isList && value.Kind == yaml.SequenceNode {
+	_, isList := flag.Value.(pflag.SliceValue)
+	if isList && value.Kind == yaml.SequenceNode {
 		items = value.Content
 	}
 	for _, item := range items {
@@ -85,7 +105,10 @@ func setFlag(flag *pflag.Flag, value *yaml.Node) error {
 		if yes := false; flag.Value.Type() == "bool" && item.Decode(&yes) == nil { // YAML has more words for it
 			text = strconv.FormatBool(yes)
 		}
-		if item.Kind != yaml.ScalarNode || flag.Value.Set(text) != nil {
+		if before := flag.Value.String(); item.Kind != yaml.ScalarNode || flag.Value.Set(text) != nil {
+			if !isList {
+				_ = flag.Value.Set(before) // a failed Set leaves zero, which would be named as a second mistake
+			}
 			return fmt.Errorf("expected a value of type %s", flag.Value.Type())
 		}
 	}

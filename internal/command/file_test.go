@@ -22,7 +22,10 @@ func load(t *testing.T, file string, args ...string) (string, error) {
 	if err := cmd.ParseFlags(args); err != nil {
 		t.Fatal(err)
 	}
-	err := applyFile(cmd, path)
+	settings, err := readMapping(path)
+	if err == nil {
+		err = applyFile(cmd, path, settings)
+	}
 	return fmt.Sprint(*name, " ", *clouds, " ", *idle, " ", *on), err
 }
 

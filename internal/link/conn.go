@@ -129,6 +129,13 @@ func (c *Conn) Drop(stream uint64) {
 	c.queue.drop(stream)
 }
 
+// Backlog is the bytes that wait to be sent.
+func (c *Conn) Backlog() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.queue.size
+}
+
 // Heard returns when the peer last showed a sign of life.
 func (c *Conn) Heard() time.Time {
 	c.mu.Lock()

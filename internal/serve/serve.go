@@ -8,9 +8,11 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"k8s.io/klog/v2"
 )
 
@@ -19,6 +21,18 @@ const (
 	idleTimeout   = 90 * time.Second
 	stopTimeout   = 2 * time.Second
 )
+
+// CheckAddress says why a setting's address could not be listened on. An empty one is off.
+func CheckAddress(setting, address string) error {
+	_, port, err := net.SplitHostPort(address)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil && address != "" {
+		return fmt.Errorf("%s: %q is neither HOST:PORT nor :PORT", setting, address)
+	}
+	return nil
+}
 
 // Listeners opens ports so that all can be closed again if a later step of the start fails.
 type Listeners []net.Listener
@@ -42,6 +56,23 @@ func (all *Listeners) Close() {
 	for _, l := range *all {
 		_ = l.Close() // nothing was served on it
 	}
+}
+
+// Job blocks until its context ends or it fails.
+type Job = func(context.Context) error
+
+// All runs jobs until ctx ends or one of them fails, and waits for all.
+func All(ctx context.Context, jobs ...Job) error {
+	all, ctx := errgroup.WithContext(ctx)
+	for _, job := range jobs {
+		all.Go(func() error { return job(ctx) })
+	}
+	return all.Wait()
+}
+
+// On is HTTP as a job.
+func On(l net.Listener, server *http.Server) Job {
+	return func(ctx context.Context) error { return HTTP(ctx, server, l) }
 }
 
 // HTTP serves until ctx ends, which also ends the requests' contexts. It uses TLS if the server has a TLSConfig.

@@ -237,13 +237,6 @@ type Renewal struct {
 	Certificate []byte `cbor:"1,keyasint"`
 }
 
-// Message, on NoticeStream in either direction, is for a module that a host has added.
-type Message struct {
-	// Module is the controller in the cloud, or the module on the node, that it is for.
-	Module  string `cbor:"1,keyasint"`
-	Content []byte `cbor:"2,keyasint,omitempty"`
-}
-
 // Refusal ends a stream from the cloud's side.
 type Refusal struct {
 	Reason  Reason `cbor:"1,keyasint"`

@@ -14,7 +14,8 @@
 //	Request    Response Body...     (the node returns Credit as it reads)
 //	Discover   Documents
 //
-// A change is Put, Patch, Remove or Progress.
+// A change is Put, Patch, Remove or Progress. NoticeStream is always open: it has
+// Documents and Renewal from the cloud, and Message and Receipt in both directions.
 package protocol
 
 import (
@@ -51,7 +52,7 @@ const (
 	SilenceLimit = 27 * time.Second
 )
 
-// NoticeStream carries what the cloud says unasked. A node numbers its streams above it.
+// NoticeStream carries what either side says unasked. A node numbers its streams above it.
 const NoticeStream = 1
 
 // Forwarded says whether a request header, in canonical form, travels to the apiserver.

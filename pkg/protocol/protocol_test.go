@@ -28,7 +28,7 @@ var frames = []Frame{
 	&Request{"GET", "/\xff", map[string][]string{"A": {"b"}}, []byte{1}, "t", true}, &Response{200, map[string][]string{"A": {"b"}}, []Written{{scope, 1}}},
 	&Body{[]byte{1}, true}, &Credit{1}, &Discover{&Hashes{1}}, &Documents{1, []Document{{"/api", "a/b", []byte{1}}}, Hashes{2}},
 	&Refusal{NotFound, "m", true}, &Cancel{}, &Hold{[]byte{1}, []string{"get"}}, &Certify{[]byte{1}}, &Certificate{[]byte{1}}, &Renewal{[]byte{1}},
-	&Message{"m", []byte{1}},
+	&Message{"m", []byte{1}, 2}, &Receipt{2, "p"},
 }
 
 // The frames in testdata are what released nodes and clouds send. Add to that file, and never change a line.

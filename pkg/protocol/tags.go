@@ -29,6 +29,7 @@ const (
 	tagCertificate
 	tagRenewal
 	tagMessage
+	tagReceipt
 )
 
 func (*Subscribe) tag() byte   { return tagSubscribe }
@@ -58,6 +59,7 @@ func (*Certify) tag() byte     { return tagCertify }
 func (*Certificate) tag() byte { return tagCertificate }
 func (*Renewal) tag() byte     { return tagRenewal }
 func (*Message) tag() byte     { return tagMessage }
+func (*Receipt) tag() byte     { return tagReceipt }
 
 func newFrame(tag byte) Frame {
 	switch tag {
@@ -115,6 +117,8 @@ func newFrame(tag byte) Frame {
 		return new(Renewal)
 	case tagMessage:
 		return new(Message)
+	case tagReceipt:
+		return new(Receipt)
 	}
 	return nil
 }

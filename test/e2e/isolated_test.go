@@ -82,13 +82,13 @@ func TestStalledNodeAndWatcherHoldNobodyUp(t *testing.T) {
 	for range 90 {
 		s.SetValue("big", workload.Noise(random, 1_000_000))
 		want = append(want, "MODIFIED big")
-		if s.Metric(cloud.Admin, "metarelay_cloud_backlogs_dropped_total") > 0 {
+		if s.Metric(cloud.Admin, "metarelay_cloud_drops_total", `"backlog"`) > 0 {
 			stalled.Link.Mend()
 		}
 	}
 	last := s.SetValue("small", "last").Version()
 	s.ExpectEvents(reading, append(want, "MODIFIED small")...)
-	if s.Metric(cloud.Admin, "metarelay_cloud_backlogs_dropped_total") == 0 {
+	if s.Metric(cloud.Admin, "metarelay_cloud_drops_total", `"backlog"`) == 0 {
 		t.Error("the cloud kept the stalled node's whole backlog")
 	}
 	s.Until("the stalled node's watch to converge", func() bool { events := behind.Changes(); return events[len(events)-1].Version == last })

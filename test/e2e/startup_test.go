@@ -51,10 +51,10 @@ func TestEachMistakeAtTheStartGivesOneClearMessage(t *testing.T) {
 	s.Must(os.WriteFile(file, nil, 0o600))
 
 	for _, c := range []struct{ cause, flag string }{
+		{"the join token expired", "--token=" + createToken(s, cloud, "--ttl=1ms")},
 		{"the join token is malformed", "--token=nonsense"},
 		{"the join token is not known", "--token=" + flip(len(good)-1)},
 		{"the join token is for another cloud", "--token=" + flip(0)},
-		{"the join token expired", "--token=" + createToken(s, cloud, "--ttl=1ms")},
 		{`the join token is for node "other"`, "--token=" + createToken(s, cloud, "--node=other")},
 		{"pass --token or --token-file", "--token="},
 		{"--token-file: open /nowhere", "--token-file=/nowhere"},

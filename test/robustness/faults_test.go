@@ -14,6 +14,7 @@ import (
 
 	"github.com/metarelay/metarelay/test/internal/api"
 	"github.com/metarelay/metarelay/test/internal/faultlink"
+	"github.com/metarelay/metarelay/test/internal/process"
 	"github.com/metarelay/metarelay/test/internal/relay"
 	"github.com/metarelay/metarelay/test/internal/site"
 	"github.com/metarelay/metarelay/test/internal/workload"
@@ -42,6 +43,8 @@ type run struct {
 	// writing is held for each write, and by whoever needs the writers still.
 	writing sync.RWMutex
 	learned uint64
+	// ends are the times by which each replica's processes had ended.
+	ends map[*relay.Cloud][]time.Time
 }
 
 type fault struct {
@@ -86,16 +89,23 @@ var allFaults = []fault{
 		r.linger()
 	}},
 	{"cloud killed", true, func(r *run, _ *node) {
-		cloud := r.clouds[r.random.IntN(replicas)]
-		cloud.Kill()
-		r.linger()
-		r.Start(cloud.Process)
+		r.restart(r.clouds[r.random.IntN(replicas)], (*process.Process).Kill)
+	}},
+	{"cloud drained", true, func(r *run, _ *node) {
+		r.restart(r.clouds[r.random.IntN(replicas)], func(p *process.Process) { r.Must(p.Stop()) })
 	}},
 	{"etcd compacted", true, func(r *run, _ *node) { r.withTruth(func() { r.Must(r.Plane.Compact(r.T.Context())) }) }},
 	{"apiserver restarted", true, func(r *run, _ *node) { r.withTruth(func() { r.Crash(r.Plane.APIServer) }) }},
 }
 
 func (r *run) linger() { rest(r.T.Context(), time.Duration(50+r.random.IntN(700))*time.Millisecond) }
+
+func (r *run) restart(cloud *relay.Cloud, end func(*process.Process)) {
+	end(cloud.Process)
+	r.ended(cloud)
+	r.linger()
+	r.Start(cloud.Process)
+}
 
 func (r *run) killEdge(n *node) {
 	n.deaths.Add(1)
@@ -227,17 +237,19 @@ func (r *run) withBystander(do func()) {
 	})
 }
 
-func TestPromisesHoldUnderFaults(t *testing.T) {
+// underLoad starts the system and its clients, lets disturb have its way, and checks what the clients saw.
+func underLoad(t *testing.T, disturb func(*run)) {
+	t.Parallel()
 	binaries, err := relay.Build(t.Context(), t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := &run{Site: site.New(t, nil, binaries), random: rand.New(rand.NewPCG(*seed, 99))}
+	r := &run{Site: site.New(t, nil, binaries), random: rand.New(rand.NewPCG(*seed, 99)), ends: map[*relay.Cloud][]time.Time{}}
 	r.recorder = &recorder{collection: r.Path("configmaps"), open: map[*Watch]State{}}
 	r.learned = r.Get(r.Cluster, r.collection).Version()
 	r.ConfigMap("marker", `"tier":"web"`)
 	for range replicas {
-		r.clouds = append(r.clouds, r.Cloud())
+		r.clouds = append(r.clouds, r.Cloud(append([]string{"--drain-time=1s"}, site.QuickElection...)...))
 	}
 	r.bystander = r.Edge(r.clouds[0], "bystander")
 	r.nodes = []*node{{Edge: r.Edge(r.clouds[0], "one", "--resync-period=2s")}, {Edge: r.Edge(r.clouds[1], "two", "--view-idle-time=200ms")}}
@@ -248,17 +260,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	defer stop()
 	r.startClients(ctx, &clients)
 	r.settle()
-	injected, deck := map[string]int{}, []fault(nil)
-	for done := 0; done < *faults; done += faultsPerRound {
-		// Faults are dealt from a shuffled deck, so that a short run has each of them.
-		for len(deck) < faultsPerRound {
-			for _, i := range r.random.Perm(len(allFaults)) {
-				deck = append(deck, allFaults[i])
-			}
-		}
-		r.round(slices.Clone(deck[:faultsPerRound]), injected)
-		deck = deck[faultsPerRound:]
-	}
+	disturb(r)
 	r.withTruth(stop)
 	clients.Wait()
 
@@ -268,8 +270,28 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 			t.Errorf("with -seed=%d, the promise %s is broken: %.3000v", *seed, checker.Promise, err)
 		}
 	}
+	if err := OneLeader(r.terms()); err != nil {
+		t.Errorf("with -seed=%d: %v", *seed, err)
+	}
 	if len(successes(h)) < 2*len(selectors) || len(h.Writes) == 0 || len(h.Truth) < *faults {
 		t.Error("the clients did too little for the run to mean anything")
 	}
-	t.Logf("seed %d: %d events, %d lists, %d writes through a node; faults: %v", *seed, len(h.Truth), len(h.Reads), len(h.Writes), injected)
+	t.Logf("seed %d: %d events, %d lists, %d writes through a node", *seed, len(h.Truth), len(h.Reads), len(h.Writes))
+}
+
+func TestPromisesHoldUnderFaults(t *testing.T) {
+	underLoad(t, func(r *run) {
+		injected, deck := map[string]int{}, []fault(nil)
+		for done := 0; done < *faults; done += faultsPerRound {
+			// Faults are dealt from a shuffled deck, so that a short run has each of them.
+			for len(deck) < faultsPerRound {
+				for _, i := range r.random.Perm(len(allFaults)) {
+					deck = append(deck, allFaults[i])
+				}
+			}
+			r.round(slices.Clone(deck[:faultsPerRound]), injected)
+			deck = deck[faultsPerRound:]
+		}
+		t.Log("faults:", injected)
+	})
 }

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"context"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -11,20 +12,25 @@ import (
 	"github.com/metarelay/metarelay/pkg/messagelayer"
 )
 
-func main() { os.Exit(command.Main(newCommand())) }
-
-func newCommand() *cobra.Command {
+func main() {
 	config := cloud.DefaultConfig()
+	os.Exit(command.Main(newCommand(&config), func() error { return config.Validate() }))
+}
+
+func newCommand(config *cloud.Config) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "metarelay-cloud",
 		Short: "Relay a cluster's resources to edge nodes",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			relay, err := cloud.Register(cmd.Context(), config)
+			relay, err := cloud.Register(cmd.Context(), *config)
 			if err != nil {
 				return err
 			}
-			return messagelayer.Host(cmd.Context(), relay.Wait)
+			running, stop := context.WithCancel(context.WithoutCancel(cmd.Context()))
+			defer stop()
+			defer context.AfterFunc(cmd.Context(), func() { relay.Drain(running); stop() })()
+			return messagelayer.Host(running, relay.Wait)
 		},
 	}
 	shared := root.PersistentFlags()
@@ -39,6 +45,14 @@ func newCommand() *cobra.Command {
 	flags.StringSliceVar(&config.ServingAddresses, "serving-addresses", nil, "addresses and ranges, besides loopback and link-local, that nodes may have serving certificates for")
 	flags.Float32Var(&config.KubeAPIQPS, "kube-api-qps", config.KubeAPIQPS, "the cloud's own calls to the apiserver, per second")
 	flags.IntVar(&config.KubeAPIBurst, "kube-api-burst", config.KubeAPIBurst, "how many of those calls may come at once")
-	root.AddCommand(newTokenCommand(&config), newNodeCommand(&config))
+	flags.StringSliceVar(&config.Namespaces, "namespaces", nil, "the only namespaces to relay (default all)")
+	flags.StringSliceVar(&config.Resources, "resources", nil, "the only resources to relay, such as pods, deployments.apps or *.example.com (default all)")
+	flags.StringSliceVar(&config.Controllers, "controllers", config.Controllers, "controllers to run: *, NAME or -NAME, of views, forwarding, serving-certificates, node-status and token-cleaner")
+	flags.DurationVar(&config.LeaderElectLeaseDuration, "leader-elect-lease-duration", config.LeaderElectLeaseDuration, "silence after which a leader is replaced, and a replica counts as dead")
+	flags.DurationVar(&config.LeaderElectRenewDeadline, "leader-elect-renew-deadline", config.LeaderElectRenewDeadline, "how long a leader tries to renew its Lease before it steps down")
+	flags.DurationVar(&config.LeaderElectRetryPeriod, "leader-elect-retry-period", config.LeaderElectRetryPeriod, "pause between attempts to get or renew the Lease")
+	flags.DurationVar(&config.DrainTime, "drain-time", config.DrainTime, "longest time over which nodes are let go after SIGTERM")
+	flags.BoolVar(&config.Pprof, "pprof", false, "serve profiles at /debug/pprof/ on --admin-listen")
+	root.AddCommand(newTokenCommand(config), newNodeCommand(config))
 	return root
 }

@@ -26,5 +26,5 @@ func newNodeCommand(config *cloud.Config) *cobra.Command {
 			return err
 		},
 	}
-	return command.Group("node", "Manage the nodes that have joined", revoke)
+	return command.Group("node", "Manage the nodes that have joined", newNodeListCommand(config), revoke)
 }

@@ -8,12 +8,12 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/lru"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
@@ -38,8 +38,8 @@ type Reviewer struct {
 	reviews   *limit.PerClient
 	decisions *decisions
 
-	// blind is set once the cloud has been refused a look at a bound object.
-	blind atomic.Bool
+	// blind has the places where the cloud may not read bound objects.
+	blind *lru.Cache
 
 	mu       sync.Mutex
 	rights   map[rightKey]*right
@@ -52,7 +52,7 @@ type Reviewer struct {
 func NewReviewer(c *cluster.Cluster, center *dynamiccontroller.HandlerCenter, key func() []byte) *Reviewer {
 	return &Reviewer{
 		cluster: c, center: center, key: key, decisions: newDecisions(c), reviews: limit.NewPerClient(reviewRate, reviewBurst),
-		rights: map[rightKey]*right{}, bindings: map[binding]map[*holder]struct{}{},
+		blind: lru.New(maxBlind), rights: map[rightKey]*right{}, bindings: map[binding]map[*holder]struct{}{},
 	}
 }
 
@@ -112,7 +112,7 @@ func (r *Reviewer) authenticate(s *exchange.Stream, token string) (c claims, aud
 		return claims{}, nil, nil
 	}
 	// A grant that ends with its pod can outlast any outage.
-	if len(c.Caller.Bound) > 1 && c.Caller.Bound[1].Resource == "pods" && !r.blind.Load() {
+	if _, blind := r.blindAt(place{"pods", c.Caller.Namespace}); !blind && len(c.Caller.Bound) > 1 && c.Caller.Bound[1].Resource == "pods" {
 		c.Expires = 0
 	}
 	return c, review.Status.Audiences, err

@@ -19,6 +19,9 @@ import (
 // deletionLeeway is how long past its deletion time the apiserver still takes an object's tokens.
 const deletionLeeway = time.Minute
 
+// The cloud remembers so many places that it may not read, and asks again after a pause.
+const maxBlind, blindPause = 1 << 14, time.Minute
+
 // binding is an object that a grant ends with.
 type binding struct {
 	satoken.Object
@@ -41,8 +44,20 @@ func bindingsOf(node string, c caller) []binding {
 	return bindings
 }
 
-func (b binding) gvr() schema.GroupVersionResource {
-	return schema.GroupVersionResource{Version: "v1", Resource: b.Resource}
+// place is where bound objects are. The cloud may read all of them, or none.
+type place struct{ resource, namespace string }
+
+func (b binding) place() place { return place{b.Resource, b.namespace} }
+
+func (p place) gvr() schema.GroupVersionResource {
+	return schema.GroupVersionResource{Version: "v1", Resource: p.resource}
+}
+
+// blindAt says whether the cloud was refused its last look at a place, and when.
+func (r *Reviewer) blindAt(p place) (time.Time, bool) {
+	found, _ := r.blind.Get(p)
+	at, blind := found.(time.Time)
+	return at, blind
 }
 
 func (b binding) key() string { return record.Key(b.namespace, b.Name) }
@@ -67,7 +82,7 @@ func (r *Reviewer) checkBindings(ctx context.Context, node string, c caller) err
 		fine := r.bindings[b] != nil
 		r.mu.Unlock()
 		if !fine {
-			r.center.Peek(b.gvr(), func(objects map[string]*record.Record, _ uint64) { fine = b.judge(objects[b.key()]) == nil })
+			r.center.Peek(b.place().gvr(), b.namespace, func(objects map[string]*record.Record, _ uint64) { fine = b.judge(objects[b.key()]) == nil })
 		}
 		if fine {
 			continue
@@ -81,6 +96,9 @@ func (r *Reviewer) checkBindings(ctx context.Context, node string, c caller) err
 
 // confirm asks the apiserver itself, as an informer may not have a new object yet.
 func (r *Reviewer) confirm(ctx context.Context, b binding) error {
+	if refusedAt, _ := r.blindAt(b.place()); time.Since(refusedAt) < blindPause {
+		return nil
+	}
 	at := path.Join("/api/v1", b.Resource, b.Name)
 	if b.namespace != "" {
 		at = path.Join("/api/v1/namespaces", b.namespace, b.Resource, b.Name)
@@ -89,6 +107,7 @@ func (r *Reviewer) confirm(ctx context.Context, b binding) error {
 	body, err := r.cluster.Get(ctx, at, nil, protocol.MaxObject)
 	switch {
 	case err == nil:
+		r.blind.Remove(b.place())
 		object, err := record.Parse(body)
 		if err != nil {
 			return err
@@ -99,7 +118,7 @@ func (r *Reviewer) confirm(ctx context.Context, b binding) error {
 	case apierrors.IsNotFound(err):
 		return b.judge(nil)
 	case apierrors.IsForbidden(err):
-		r.blind.Store(true)
+		r.blind.Add(b.place(), time.Now())
 		klog.V(1).InfoS("A grant lasts until it expires, as the cloud may not read what its token is bound to", "resource", b.Resource, "key", b.key())
 		return nil
 	}

@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -24,14 +23,18 @@ const (
 	atOnce   = 8
 )
 
-var rbacResources = [...]string{"roles", "rolebindings", "clusterroles", "clusterrolebindings"}
-
-// rbacState is the version of each RBAC resource's last change, or 0 if it cannot be watched.
-type rbacState [len(rbacResources)]uint64
-
-func (r *Reviewer) rbac() (state rbacState) {
-	for i, resource := range rbacResources {
-		r.center.Inspect(rbacv1.SchemeGroupVersion.WithResource(resource), func(_ map[string]*record.Record, changed uint64) { state[i] = changed })
+// rbac returns the version of the last change of each part of RBAC, or 0 if it cannot be watched.
+func (r *Reviewer) rbac() (state []uint64) {
+	inspect := func(resource, namespace string) {
+		var version uint64
+		r.center.Inspect(rbacv1.SchemeGroupVersion.WithResource(resource), namespace, func(_ map[string]*record.Record, changed uint64) { version = changed })
+		state = append(state, version)
+	}
+	inspect("clusterroles", "")
+	inspect("clusterrolebindings", "")
+	for _, namespace := range r.center.Namespaces() {
+		inspect("roles", namespace)
+		inspect("rolebindings", namespace)
 	}
 	return state
 }
@@ -57,10 +60,10 @@ func (r *Reviewer) Run(ctx context.Context) error {
 		if poll {
 			polled = time.Now()
 		}
-		blind := slices.Contains(seen[:], 0)
+		blind := slices.Contains(seen, 0)
 		r.sweepRights(ctx, changed || blind && poll, poll)
 		now := r.rbac()
-		seen, changed = now, now != seen
+		seen, changed = now, !slices.Equal(now, seen)
 	}
 	return jobs.Wait()
 }
@@ -132,20 +135,21 @@ func (r *Reviewer) recheck(ctx context.Context, concurrency int, isDue func(*rig
 }
 
 func (r *Reviewer) sweepBindings(ctx context.Context) {
-	byResource := map[schema.GroupVersionResource][]binding{}
+	byPlace, counts := map[place][]binding{}, map[string]int{}
 	r.mu.Lock()
 	for b := range r.bindings {
-		byResource[b.gvr()] = append(byResource[b.gvr()], b)
+		byPlace[b.place()] = append(byPlace[b.place()], b)
+		counts[b.Resource]++
 	}
 	r.mu.Unlock()
 	var checks errgroup.Group
 	checks.SetLimit(atOnce)
-	for gvr, doubtful := range byResource {
+	for at, doubtful := range byPlace {
 		look := r.center.Peek
-		if len(doubtful) > pollUpTo {
+		if counts[at.resource] > pollUpTo {
 			look = r.center.Inspect
 		}
-		look(gvr, func(objects map[string]*record.Record, _ uint64) {
+		look(at.gvr(), at.namespace, func(objects map[string]*record.Record, _ uint64) {
 			doubtful = slices.DeleteFunc(doubtful, func(b binding) bool { return b.judge(objects[b.key()]) == nil })
 		})
 		for _, b := range doubtful {

@@ -82,7 +82,7 @@ func Open(ctx context.Context, c *cluster.Cluster, options Options) (*Authority,
 	if err != nil {
 		return nil, fmt.Errorf("cannot load the CA from the cluster at %s: %w", c.Config.Host, err)
 	}
-	a.cache = newCache(a.secrets)
+	a.cache = cluster.NewCache(a.secrets, &corev1.Secret{}, "")
 	return a, a.adopt(secret)
 }
 
@@ -146,6 +146,9 @@ func (a *Authority) create(ctx context.Context) (*corev1.Secret, error) {
 	}
 	return a.secrets.Create(ctx, secret, metav1.CreateOptions{})
 }
+
+// Expires returns when the CA's certificate does.
+func (a *Authority) Expires() time.Time { return a.ca.Load().cert.NotAfter }
 
 // GrantKey returns the key that signs grants, the same on every replica.
 func (a *Authority) GrantKey() []byte { return a.ca.Load().grantKey }

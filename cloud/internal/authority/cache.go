@@ -6,31 +6,17 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
-func newCache(secrets typedcorev1.SecretInterface) cache.SharedIndexInformer {
-	// The informer stops its watch itself, and the functions with a context are newer than KubeEdge's client-go.
-	ctx := cluster.Quiet(context.Background())
-	return cache.NewSharedIndexInformer(&cache.ListWatch{
-		ListFunc:  func(options metav1.ListOptions) (runtime.Object, error) { return secrets.List(ctx, options) },   //nolint:staticcheck // see above
-		WatchFunc: func(options metav1.ListOptions) (watch.Interface, error) { return secrets.Watch(ctx, options) }, //nolint:staticcheck // see above
-	}, &corev1.Secret{}, 0, nil)
-}
-
 // Run follows the relay's Secrets until ctx ends. It calls recheck with the name
 // of a node whose standing may have changed, or with "" if everyone's may have.
 func (a *Authority) Run(ctx context.Context, recheck func(node string)) error {
-	changed := func(object any) {
-		switch secret, _ := object.(*corev1.Secret); {
-		case secret == nil:
+	changed := func(secret *corev1.Secret) {
+		switch {
 		case secret.Type == nodeType:
 			recheck(nodeOf(secret).Name)
 		case secret.Name == caSecret:
@@ -43,20 +29,16 @@ func (a *Authority) Run(ctx context.Context, recheck func(node string)) error {
 			}
 		}
 	}
-	if _, err := a.cache.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: changed, UpdateFunc: func(_, next any) { changed(next) }}); err != nil {
+	if err := cluster.Follow(ctx, a.cache, changed); err != nil {
 		return err
 	}
-	// The informer may sleep through its stop for as long as half a minute, when the apiserver is down.
-	go a.cache.Run(ctx.Done())
 	<-ctx.Done()
 	return nil
 }
 
 // cached returns nil for a Secret that the cache does not have.
 func (a *Authority) cached(name string) *corev1.Secret {
-	object, _, _ := a.cache.GetStore().GetByKey(a.options.Namespace + "/" + name) // the store does not fail
-	secret, _ := object.(*corev1.Secret)
-	return secret
+	return cluster.Cached[*corev1.Secret](a.cache, a.options.Namespace, name)
 }
 
 // current returns nil for a Secret that does not exist.

@@ -15,6 +15,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -34,7 +36,7 @@ type Denial string
 
 func (d Denial) Error() string { return string(d) }
 
-const errUnknownToken = Denial("the join token is not known to this cluster: it is mistyped, deleted, or long expired")
+const errUnknownToken = Denial("the join token is not known to this cluster: it is mistyped, was deleted, or has expired")
 
 // CreateToken makes a join token. With a node name, it admits that node alone.
 func (a *Authority) CreateToken(ctx context.Context, node string, ttl time.Duration) (protocol.JoinToken, error) {
@@ -101,6 +103,22 @@ func (a *Authority) DeleteTokens(ctx context.Context, picks func(Token) bool) er
 		}
 	}
 	return err
+}
+
+// An expired token stays for a moment, so that a node which has just missed it is told when it expired.
+const cleanEvery, cleanAfter = 5 * time.Second, 30 * time.Second
+
+// CleanTokens deletes expired tokens until ctx ends. It reads only the cache.
+func (a *Authority) CleanTokens(ctx context.Context) error {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if !a.cache.HasSynced() {
+			return
+		}
+		if err := a.DeleteTokens(ctx, func(t Token) bool { return time.Since(t.Expires) > cleanAfter }); err != nil {
+			klog.V(1).InfoS("Cannot delete the expired join tokens yet", "cause", err.Error())
+		}
+	}, cleanEvery)
+	return nil
 }
 
 // LooksValid says, without a call to the apiserver, whether a token is one that is known and has not expired.

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
+	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/flowcontrol"
@@ -22,11 +23,16 @@ import (
 // Timeout bounds a short call, so that a node hears of a hung apiserver before its caller gives up.
 const Timeout = 8 * time.Second
 
+// leaseRate, per second, is far above what the election and one Lease of its own take.
+const leaseRate = 20
+
 // Cluster holds clients that share one connection and one rate limit.
 type Cluster struct {
 	Config  *rest.Config
 	Typed   kubernetes.Interface
 	Dynamic dynamic.Interface
+	// Leases has a rate limit of its own, so that a busy replica still renews its Leases in time.
+	Leases coordinationv1.LeasesGetter
 
 	mu      sync.Mutex
 	readyAt time.Time
@@ -59,6 +65,11 @@ func New(config *rest.Config, qps float32, burst int) (*Cluster, error) {
 		return nil, fmt.Errorf("using the kubeconfig: %w", err)
 	}
 	if c.Typed, err = kubernetes.NewForConfigAndClient(c.Config, client); err != nil {
+		return nil, err
+	}
+	steady := rest.CopyConfig(c.Config)
+	steady.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(leaseRate, leaseRate)
+	if c.Leases, err = coordinationv1.NewForConfigAndClient(steady, client); err != nil {
 		return nil, err
 	}
 	c.Dynamic, err = dynamic.NewForConfigAndClient(c.Config, client)

@@ -9,8 +9,11 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
@@ -34,6 +37,8 @@ type Catalog struct {
 	mu   sync.Mutex
 	next *poll
 	last error
+	// documents are those of the last poll that succeeded.
+	documents map[uint64]protocol.Document
 }
 
 // poll is one look at the cluster. Its results are set before done is closed.
@@ -63,7 +68,9 @@ func (c *Catalog) Run(ctx context.Context) error {
 		}
 		close(p.done)
 		c.mu.Lock()
-		c.last = p.err
+		if c.last = p.err; p.err == nil {
+			c.documents = p.documents
+		}
 		c.mu.Unlock()
 		if p.err != nil {
 			klog.V(1).InfoS("Discovery failed", "err", p.err)
@@ -86,6 +93,23 @@ func (c *Catalog) Reachable() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.last
+}
+
+// Namespaced says whether a resource is known to have its objects in namespaces.
+func (c *Catalog) Namespaced(gvr schema.GroupVersionResource) bool {
+	at := "/apis/" + gvr.GroupVersion().String()
+	if gvr.Group == "" {
+		at = "/api/" + gvr.Version
+	}
+	c.mu.Lock()
+	documents := c.documents
+	c.mu.Unlock()
+	for _, d := range documents {
+		if d.Path == at {
+			return slices.ContainsFunc(gjson.GetBytes(d.Body, "resources.#(namespaced==true)#.name").Array(), func(name gjson.Result) bool { return name.Str == gvr.Resource })
+		}
+	}
+	return false
 }
 
 // Discover answers from a poll that began after the question, so that a caller

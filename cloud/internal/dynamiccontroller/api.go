@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/cloud/internal/reach"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
@@ -30,10 +31,17 @@ const (
 	maxPageBytes = 1 << 30
 )
 
-// api lists and watches one resource as JSON, which it does not decode.
+// target is what one informer follows: a resource, in one namespace if the cloud is confined.
+type target struct {
+	gvr       schema.GroupVersionResource
+	namespace string
+}
+
+// api lists and watches a target as JSON, which it does not decode.
 type api struct {
 	cluster *cluster.Cluster
-	gvr     schema.GroupVersionResource
+	limits  reach.Limits
+	target
 }
 
 func formatVersion(version uint64) string { return strconv.FormatUint(version, 10) }
@@ -45,7 +53,12 @@ func (a api) groupPath() string {
 	return path.Join("/apis", a.gvr.Group, a.gvr.Version)
 }
 
-func (a api) path() string { return path.Join(a.groupPath(), a.gvr.Resource) }
+func (a api) path() string {
+	if a.namespace != "" {
+		return path.Join(a.groupPath(), "namespaces", a.namespace, a.gvr.Resource)
+	}
+	return path.Join(a.groupPath(), a.gvr.Resource)
+}
 
 // list returns the current state of the resource, or of a scope in it.
 func (a api) list(ctx context.Context, resource *protocol.Resource, within *selector.Selector) ([]*record.Record, uint64, error) {

@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/cloud/internal/reach"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -30,6 +30,7 @@ const (
 type HandlerCenter struct {
 	// Fixed.
 	cluster  *cluster.Cluster
+	limits   reach.Limits
 	deliver  func(exchange.Delivery)
 	idleTime time.Duration
 	metrics  metrics
@@ -37,36 +38,39 @@ type HandlerCenter struct {
 	cancel   context.CancelFunc
 
 	mu       sync.Mutex
-	handlers map[schema.GroupVersionResource]*slot
-	running  sync.WaitGroup
+	handlers map[target]*slot
+	// forbidden is when each target that the cloud's own jobs inspect was last refused to them.
+	forbidden map[target]time.Time
+	running   sync.WaitGroup
 }
 
 type slot struct {
-	handler *CommonResourceEventHandler
-	stop    context.CancelFunc
-	vacated chan struct{}
-	users   int
-	idle    *time.Timer
-}
-
-type metrics struct {
-	informers, listeners prometheus.Gauge
-	events, breaks       prometheus.Counter
-	catchUps             *prometheus.CounterVec
+	handler   *CommonResourceEventHandler
+	stop      context.CancelFunc
+	vacated   chan struct{}
+	users     int
+	inspected bool
+	idle      *time.Timer
 }
 
 // NewHandlerCenter returns a center whose handlers send through deliver.
-func NewHandlerCenter(c *cluster.Cluster, deliver func(exchange.Delivery), idleTime time.Duration, registry prometheus.Registerer) *HandlerCenter {
-	with := promauto.With(registry)
-	center := &HandlerCenter{cluster: c, deliver: deliver, idleTime: idleTime, handlers: map[schema.GroupVersionResource]*slot{}, metrics: metrics{
-		informers: with.NewGauge(prometheus.GaugeOpts{Name: "metarelay_cloud_informers", Help: "Running informers."}),
-		listeners: with.NewGauge(prometheus.GaugeOpts{Name: "metarelay_cloud_listeners", Help: "Live views of the connected nodes."}),
-		events:    with.NewCounter(prometheus.CounterOpts{Name: "metarelay_cloud_events_total", Help: "Events received from the apiserver."}),
-		breaks:    with.NewCounter(prometheus.CounterOpts{Name: "metarelay_cloud_relists_total", Help: "Informers whose history broke, so that their listeners had to catch up."}),
-		catchUps:  with.NewCounterVec(prometheus.CounterOpts{Name: "metarelay_cloud_catch_ups_total", Help: "Catch-ups of views, by method."}, []string{"method"}),
-	}}
+func NewHandlerCenter(c *cluster.Cluster, limits reach.Limits, deliver func(exchange.Delivery), idleTime time.Duration, registry prometheus.Registerer) *HandlerCenter {
+	center := &HandlerCenter{
+		cluster: c, limits: limits, deliver: deliver, idleTime: idleTime, metrics: newMetrics(registry),
+		handlers: map[target]*slot{}, forbidden: map[target]time.Time{},
+	}
 	center.ctx, center.cancel = context.WithCancel(context.Background())
 	return center
+}
+
+func (c *HandlerCenter) api(t target) api { return api{c.cluster, c.limits, t} }
+
+// targetOf returns the target that has a namespace's objects.
+func (c *HandlerCenter) targetOf(gvr schema.GroupVersionResource, namespace string) (target, error) {
+	if c.limits.Namespaces() == nil || namespace == "" {
+		return target{gvr: gvr}, nil
+	}
+	return target{gvr, namespace}, c.limits.Namespace(namespace)
 }
 
 // Run waits for ctx to end, then stops all handlers.
@@ -80,9 +84,9 @@ func (c *HandlerCenter) Run(ctx context.Context) error {
 }
 
 // acquire returns a resource's handler once it has synced. The handler is in use until ctx ends.
-func (c *HandlerCenter) acquire(ctx context.Context, gvr schema.GroupVersionResource) (*CommonResourceEventHandler, error) {
+func (c *HandlerCenter) acquire(ctx context.Context, t target) (*CommonResourceEventHandler, error) {
 	for {
-		s, usable, err := c.use(ctx, gvr)
+		s, usable, err := c.use(ctx, t)
 		if err != nil {
 			return nil, err
 		}
@@ -106,17 +110,17 @@ func (c *HandlerCenter) acquire(ctx context.Context, gvr schema.GroupVersionReso
 }
 
 // use counts a user of the resource's slot, unless its handler has ended.
-func (c *HandlerCenter) use(ctx context.Context, gvr schema.GroupVersionResource) (s *slot, usable bool, err error) {
+func (c *HandlerCenter) use(ctx context.Context, t target) (s *slot, usable bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.ctx.Err(); err != nil {
 		return nil, false, err
 	}
-	if s = c.handlers[gvr]; s == nil {
+	if s = c.handlers[t]; s == nil {
 		if len(c.handlers) >= maxHandlers {
 			return nil, false, protocol.TooMany.Because("the cloud relays as many resources as it can")
 		}
-		s = c.start(gvr)
+		s = c.start(t)
 	}
 	if s.handler.ended() {
 		return s, false, nil
@@ -124,42 +128,44 @@ func (c *HandlerCenter) use(ctx context.Context, gvr schema.GroupVersionResource
 	if s.users++; s.idle != nil {
 		s.idle.Stop()
 	}
-	context.AfterFunc(ctx, func() { c.release(gvr, s) })
+	context.AfterFunc(ctx, func() { c.release(t, s) })
 	return s, true, nil
 }
 
-func (c *HandlerCenter) start(gvr schema.GroupVersionResource) *slot {
+func (c *HandlerCenter) start(t target) *slot {
 	ctx, stop := context.WithCancel(c.ctx)
-	s := &slot{handler: newHandler(c, gvr), stop: stop, vacated: make(chan struct{})}
-	c.handlers[gvr] = s
+	s := &slot{handler: newHandler(c.api(t), c), stop: stop, vacated: make(chan struct{})}
+	c.handlers[t] = s
 	c.running.Go(func() {
 		defer close(s.vacated)
 		defer stop()
 		c.metrics.informers.Inc()
 		s.handler.run(ctx)
 		c.metrics.informers.Dec()
-		klog.V(1).InfoS("An informer stopped", "resource", gvr.String(), "cause", s.handler.err)
+		klog.V(1).InfoS("An informer stopped", "resource", t.gvr.String(), "namespace", t.namespace, "cause", s.handler.err)
 		select {
 		case <-time.After(restartPause):
 		case <-ctx.Done():
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.vacate(gvr, s)
+		if c.vacate(t, s); s.inspected && protocol.CloudForbidden.Is(s.handler.err) {
+			c.forbidden[t] = time.Now()
+		}
 	})
 	return s
 }
 
-func (c *HandlerCenter) vacate(gvr schema.GroupVersionResource, s *slot) {
-	if c.handlers[gvr] == s {
-		delete(c.handlers, gvr)
+func (c *HandlerCenter) vacate(t target, s *slot) {
+	if c.handlers[t] == s {
+		delete(c.handlers, t)
 	}
 	if s.idle != nil {
 		s.idle.Stop()
 	}
 }
 
-func (c *HandlerCenter) release(gvr schema.GroupVersionResource, s *slot) {
+func (c *HandlerCenter) release(t target, s *slot) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if s.users--; s.users > 0 || s.handler.ended() {
@@ -169,15 +175,15 @@ func (c *HandlerCenter) release(gvr schema.GroupVersionResource, s *slot) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if s.users == 0 {
-			c.vacate(gvr, s)
+			c.vacate(t, s)
 			s.stop()
 		}
 	})
 }
 
 // has says whether a resource has a handler now.
-func (c *HandlerCenter) has(gvr schema.GroupVersionResource) bool {
+func (c *HandlerCenter) has(t target) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.handlers[gvr] != nil
+	return c.handlers[t] != nil
 }

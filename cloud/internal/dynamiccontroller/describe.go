@@ -52,6 +52,9 @@ func (a api) refusal(err, notReady error) error {
 		return notReady
 	case apierrors.IsNotFound(err):
 		return protocol.NotFound.Because("the server could not find the requested resource")
+	case apierrors.IsForbidden(err) && a.limits.Namespace(a.namespace) != nil:
+		return protocol.CloudForbidden.Because(fmt.Sprintf(
+			"metarelay-cloud is confined by its --namespaces, and needs permission to list and watch %s in the whole cluster: %v", a.gvr.GroupResource(), err))
 	case apierrors.IsForbidden(err):
 		return protocol.CloudForbidden.Because(fmt.Sprintf(
 			"metarelay-cloud needs permission to list and watch %s: %v", a.gvr.GroupResource(), err))
@@ -73,6 +76,9 @@ func (a api) inspect(ctx context.Context) (*protocol.Resource, error) {
 	}
 	if !slices.Contains(found.Verbs, "list") || !slices.Contains(found.Verbs, "watch") {
 		return nil, protocol.Unsupported.Because(a.gvr.GroupResource().String() + " cannot be watched")
+	}
+	if err := a.limits.Namespace(a.namespace); err != nil && found.Namespaced {
+		return nil, err
 	}
 	sample, err := a.sample(ctx)
 	if err != nil {

@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -45,9 +43,9 @@ type waiter struct {
 	done chan struct{}
 }
 
-func newHandler(center *HandlerCenter, gvr schema.GroupVersionResource) *CommonResourceEventHandler {
+func newHandler(from api, center *HandlerCenter) *CommonResourceEventHandler {
 	return &CommonResourceEventHandler{
-		center: center, source: newSource(center.cluster, gvr),
+		center: center, source: newSource(from),
 		commands: make(chan func()), synced: make(chan struct{}), done: make(chan struct{}),
 		objects: newObjects(), listeners: newListeners(), progressAt: time.Now(),
 	}
@@ -119,6 +117,7 @@ func (h *CommonResourceEventHandler) apply(s *step) {
 		h.history.add(e)
 		h.listeners.fanOut(e, h.center.deliver)
 		h.center.metrics.events.Inc()
+		h.center.metrics.lag.Observe(time.Since(s.readAt).Seconds())
 	case time.Since(h.progressAt) >= progressEvery:
 		h.progressAt = time.Now()
 		h.center.deliver(exchange.Delivery{To: h.listeners.everyone(), Frame: protocol.Encode(&protocol.Progress{Version: h.version})})

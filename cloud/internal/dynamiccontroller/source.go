@@ -3,14 +3,13 @@ package dynamiccontroller
 import (
 	"context"
 	"sync"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -32,6 +31,7 @@ type step struct {
 	// An event.
 	record  *record.Record
 	deleted bool
+	readAt  time.Time
 
 	// The end of the history.
 	end error
@@ -56,9 +56,9 @@ type source struct {
 	last uint64
 }
 
-func newSource(c *cluster.Cluster, gvr schema.GroupVersionResource) *source {
+func newSource(from api) *source {
 	return &source{
-		api: api{c, gvr}, steps: make(chan *step, stepBuffer), slots: make(chan struct{}, stepBuffer),
+		api: from, steps: make(chan *step, stepBuffer), slots: make(chan struct{}, stepBuffer),
 		nudge: make(chan struct{}, 1), abandon: make(chan struct{}, 1),
 	}
 }
@@ -70,7 +70,7 @@ func (s *source) run(ctx context.Context) {
 		return
 	}
 	tapped := &tap{ctx: ctx, source: s, resource: resource, NamespaceableResourceInterface: s.api.cluster.Dynamic.Resource(s.api.gvr)}
-	informer := dynamicinformer.NewFilteredDynamicInformer(tapped, s.api.gvr, metav1.NamespaceAll, 0, nil, nil).Informer()
+	informer := dynamicinformer.NewFilteredDynamicInformer(tapped, s.api.gvr, s.api.namespace, 0, nil, nil).Informer()
 	if err = informer.SetTransform(unwrap); err == nil {
 		_, err = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 			AddFunc: s.onEvent, DeleteFunc: s.onEvent, UpdateFunc: func(_, next any) { s.onEvent(next) },

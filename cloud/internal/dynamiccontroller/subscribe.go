@@ -1,6 +1,7 @@
 package dynamiccontroller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -38,15 +39,19 @@ type subscription struct {
 
 // Subscribe catches a view up and leaves it live. The caller has checked the node's right to the scope.
 func (c *HandlerCenter) Subscribe(stream *exchange.Stream, request *protocol.Subscribe, scope *selector.Selector) error {
+	t, err := c.targetOf(scope.GVR(), scope.Scope().Namespace)
+	if err := cmp.Or(c.limits.Resource(t.gvr.GroupResource()), err); err != nil {
+		return err
+	}
 	s := &subscription{
 		center: c, stream: stream, selector: scope, wants: make(chan *protocol.Want, 1),
 		position: position{request.Version, request.Digest}, compare: request.Compare,
 	}
 	stream.OnFrame(s.onFrame)
-	if request.Once && scope.Exact(selector.NameField) != "" && !c.has(scope.GVR()) {
-		return s.refresh(request)
+	if request.Once && scope.Exact(selector.NameField) != "" && !c.has(t) {
+		return s.refresh(c.api(t), request)
 	}
-	h, err := c.acquire(stream.Context(), scope.GVR())
+	h, err := c.acquire(stream.Context(), t)
 	if err != nil {
 		return err
 	}
@@ -72,7 +77,7 @@ func (c *HandlerCenter) Subscribe(stream *exchange.Stream, request *protocol.Sub
 		present, err := h.attach(l, s.position, first)
 		if present == nil {
 			if first && err == nil {
-				c.metrics.catchUps.WithLabelValues("replay").Inc()
+				c.metrics.byReplay.Inc()
 			}
 			return err
 		}
@@ -101,8 +106,8 @@ func (s *subscription) describe(resource *protocol.Resource, request *protocol.S
 }
 
 // refresh serves a dormant name, which is not worth an informer.
-func (s *subscription) refresh(request *protocol.Subscribe) error {
-	ctx, source := s.stream.Context(), api{s.center.cluster, s.selector.GVR()}
+func (s *subscription) refresh(source api, request *protocol.Subscribe) error {
+	ctx := s.stream.Context()
 	resource, err := source.describe(ctx)
 	if err != nil {
 		return err
@@ -147,12 +152,12 @@ func (h *CommonResourceEventHandler) reach(ctx context.Context, version uint64) 
 // send moves the node to a snapshot, sending only what it lacks.
 func (s *subscription) send(to *snapshot) error {
 	commit := &protocol.Commit{Version: to.version, Digest: to.digest}
-	method := "digest"
+	method := s.center.metrics.byDigest
 	if s.position.version == 0 || s.position.digest != to.digest {
 		record.Sort(to.records)
 		missing := to.records
 		if s.compare {
-			method = "difference"
+			method = s.center.metrics.byDifference
 			s.stream.Send(&protocol.Snapshot{Compare: true, Runs: record.Outline(to.records)})
 			select {
 			case want := <-s.wants:
@@ -161,7 +166,7 @@ func (s *subscription) send(to *snapshot) error {
 				return s.stream.Context().Err()
 			}
 		} else {
-			method = "full"
+			method = s.center.metrics.inFull
 			s.stream.Send(&protocol.Snapshot{})
 		}
 		if err := s.sendChunks(missing); err != nil {
@@ -169,7 +174,7 @@ func (s *subscription) send(to *snapshot) error {
 		}
 	}
 	s.stream.Send(commit)
-	s.center.metrics.catchUps.WithLabelValues(method).Inc()
+	method.Inc()
 	s.position, s.compare = to.position, len(to.records) > 0
 	return nil
 }

@@ -199,7 +199,7 @@ func (w *tappedWatch) send(e watch.Event) bool {
 }
 
 func (w *tappedWatch) pass(e apiEvent) bool {
-	next := &step{version: e.version, record: e.record, deleted: e.kind == watch.Deleted}
+	next := &step{version: e.version, record: e.record, deleted: e.kind == watch.Deleted, readAt: time.Now()}
 	object := wrap(next)
 	handOver := func() bool { return w.send(watch.Event{Type: e.kind, Object: object}) }
 	switch {

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
@@ -31,7 +30,7 @@ type Write struct {
 // Settle waits until the resource's handlers have seen a write, and tells the
 // session's listeners so behind its events. It returns a version that includes the write.
 func (c *HandlerCenter) Settle(ctx context.Context, session uint64, w Write) (uint64, error) {
-	handlers := c.handlersOf(w.Scope.GVR().GroupResource())
+	handlers := c.handlersOf(w.Scope)
 	version := w.Version
 	var after map[string]uint64
 	if version == 0 {
@@ -61,11 +60,11 @@ func (c *HandlerCenter) Settle(ctx context.Context, session uint64, w Write) (ui
 	return settled, nil
 }
 
-func (c *HandlerCenter) handlersOf(resource schema.GroupResource) (handlers []*CommonResourceEventHandler) {
+func (c *HandlerCenter) handlersOf(scope *selector.Selector) (handlers []*CommonResourceEventHandler) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for gvr, s := range c.handlers {
-		if gvr.GroupResource() == resource {
+	for t, s := range c.handlers {
+		if t.gvr.GroupResource() == scope.GVR().GroupResource() && (t.namespace == "" || t.namespace == scope.Scope().Namespace) {
 			handlers = append(handlers, s.handler)
 		}
 	}

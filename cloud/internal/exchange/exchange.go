@@ -51,6 +51,7 @@ type Exchange struct {
 	// Fixed.
 	hub     *messagelayer.Inbox[Delivery]
 	service Service
+	refused func(protocol.Reason)
 
 	mu      sync.Mutex
 	streams map[Address]*Stream // nil once stopped
@@ -58,8 +59,8 @@ type Exchange struct {
 }
 
 // New returns an exchange that answers through the hub's inbox.
-func New(hub *messagelayer.Inbox[Delivery], service Service) *Exchange {
-	return &Exchange{hub: hub, service: service, streams: map[Address]*Stream{}}
+func New(hub *messagelayer.Inbox[Delivery], service Service, refused func(protocol.Reason)) *Exchange {
+	return &Exchange{hub: hub, service: service, refused: refused, streams: map[Address]*Stream{}}
 }
 
 // Handle takes a message from the controller's inbox. It never blocks.
@@ -70,7 +71,7 @@ func (e *Exchange) Handle(m Upstream) {
 	_, cancelled := m.Frame.(*protocol.Cancel)
 	switch {
 	case m.Opens && e.streams != nil:
-		s = &Stream{Address: m.From, Node: m.Node, hub: e.hub}
+		s = &Stream{Address: m.From, Node: m.Node, exchange: e}
 		s.ctx, s.cancel = context.WithCancel(context.Background())
 		e.streams[m.From] = s
 		e.serving.Go(func() { e.serve(s, m.Frame) })

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"sync/atomic"
 
-	"github.com/metarelay/metarelay/pkg/messagelayer"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -14,10 +13,10 @@ type Stream struct {
 	Address
 	Node string
 
-	hub    *messagelayer.Inbox[Delivery]
-	ctx    context.Context
-	cancel context.CancelFunc
-	handle atomic.Pointer[func(protocol.Frame)]
+	exchange *Exchange
+	ctx      context.Context
+	cancel   context.CancelFunc
+	handle   atomic.Pointer[func(protocol.Frame)]
 }
 
 // Context ends with the stream.
@@ -32,14 +31,16 @@ func (s *Stream) Send(f protocol.Frame) { s.SendEncoded(protocol.Encode(f), nil)
 // SendEncoded queues a frame. sent, if not nil, is closed when it has left the queue.
 func (s *Stream) SendEncoded(frame protocol.Encoded, sent chan<- struct{}) {
 	if s.ctx.Err() == nil {
-		s.hub.Send(Delivery{To: []Address{s.Address}, Frame: frame, Sent: sent})
+		s.exchange.hub.Send(Delivery{To: []Address{s.Address}, Frame: frame, Sent: sent})
 	}
 }
 
 // Refuse tells the node why the stream ends, and ends it.
 func (s *Stream) Refuse(err error) {
 	if s.ctx.Err() == nil {
-		s.hub.Send(Delivery{To: []Address{s.Address}, Frame: protocol.Encode(RefusalOf(err)), Last: true})
+		refusal := RefusalOf(err)
+		s.exchange.refused(refusal.Reason)
+		s.exchange.hub.Send(Delivery{To: []Address{s.Address}, Frame: protocol.Encode(refusal), Last: true})
 	}
 	s.cancel()
 }

@@ -13,6 +13,9 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/metarelay/metarelay/cloud/internal/discovery"
+	"github.com/metarelay/metarelay/cloud/internal/reach"
+
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 
@@ -30,8 +33,10 @@ const foreignToken = `{"kind":"Status","apiVersion":"v1","metadata":{},"status":
 
 // Forwarder makes each request once, and follows no redirect.
 type Forwarder struct {
-	center *dynamiccontroller.HandlerCenter
-	base   *url.URL
+	center  *dynamiccontroller.HandlerCenter
+	limits  reach.Limits
+	catalog *discovery.Catalog
+	base    *url.URL
 	// anonymous has no credential. The apiserver prefers a client certificate to a
 	// token, so the cloud's own transport would run callers' requests as the cloud.
 	anonymous http.RoundTripper
@@ -40,8 +45,8 @@ type Forwarder struct {
 }
 
 // New returns a forwarder to the cluster of config.
-func New(config *rest.Config, center *dynamiccontroller.HandlerCenter) (f *Forwarder, err error) {
-	f = &Forwarder{center: center}
+func New(config *rest.Config, limits reach.Limits, center *dynamiccontroller.HandlerCenter, catalog *discovery.Catalog) (f *Forwarder, err error) {
+	f = &Forwarder{center: center, limits: limits, catalog: catalog}
 	if f.base, _, err = rest.DefaultServerUrlFor(config); err != nil {
 		return nil, err
 	}
@@ -61,6 +66,10 @@ func (f *Forwarder) Forward(s *exchange.Stream, request *protocol.Request) error
 	if err != nil {
 		return protocol.Unsupported.Because(err.Error())
 	}
+	info := f.describe(outgoing)
+	if err := f.withinLimits(info); err != nil {
+		return err
+	}
 	if access.ForeignToken(s.Node, request.Token) {
 		s.Send(&protocol.Response{Status: http.StatusUnauthorized, Header: http.Header{"Content-Type": {"application/json"}}})
 		s.Send(&protocol.Body{Data: []byte(foreignToken), End: true})
@@ -78,14 +87,28 @@ func (f *Forwarder) Forward(s *exchange.Stream, request *protocol.Request) error
 	defer response.Body.Close()
 	response.Header.Del("Date")
 	head, body := &protocol.Response{Status: response.StatusCode, Header: response.Header}, io.Reader(response.Body)
-	asked := &http.Request{Method: outgoing.Method, URL: &url.URL{Path: strings.TrimPrefix(outgoing.URL.Path, strings.TrimSuffix(f.base.Path, "/")), RawQuery: outgoing.URL.RawQuery}}
-	if info := storedBy(asked); info != nil && response.StatusCode < http.StatusMultipleChoices {
+	if request.AsNode && response.StatusCode == http.StatusForbidden {
+		if body, err = blameCloud(body); err != nil {
+			return err
+		}
+	}
+	if stores(outgoing, info) && response.StatusCode < http.StatusMultipleChoices {
 		if head.Written, body, err = f.settle(s, info, response); err != nil {
 			return err
 		}
 	}
 	s.Send(head)
 	return sendBody(s, credit, body, trickles(outgoing.URL))
+}
+
+// blameCloud tells a 403 for the cloud from one for the node, whose body it returns. A
+// node can do without the apiserver's answer to a read, but must pass a real refusal on.
+func blameCloud(body io.Reader) (io.Reader, error) {
+	start, err := io.ReadAll(io.LimitReader(body, pieceSize))
+	if bytes.Contains(start, []byte(" cannot impersonate resource ")) {
+		err = protocol.CloudForbidden.Because("metarelay-cloud needs permission to impersonate this node, to forward requests from its plain endpoint")
+	}
+	return io.MultiReader(bytes.NewReader(start), body), err
 }
 
 func (f *Forwarder) prepare(ctx context.Context, request *protocol.Request) (*http.Request, error) {

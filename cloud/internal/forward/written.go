@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
@@ -24,22 +23,6 @@ import (
 
 // maxAnswer is how much of a write's answer is read to find its version.
 const maxAnswer = 4 << 20
-
-var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")} //nolint:staticcheck // its fields have that type
-
-// storedBy returns what a successful request says of itself, if it may have stored something.
-func storedBy(r *http.Request) *request.RequestInfo {
-	info, err := requestInfo.NewRequestInfo(r)
-	switch {
-	case err != nil || !info.IsResourceRequest || r.URL.Query().Has("dryRun"):
-	case r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodOptions:
-	case info.APIGroup == "authentication.k8s.io" || info.APIGroup == "authorization.k8s.io":
-	case info.Subresource == "token" || info.Subresource == "proxy":
-	default:
-		return info
-	}
-	return nil
-}
 
 // settle holds a write's answer until the node can be told how far its views must be to show it.
 func (f *Forwarder) settle(s *exchange.Stream, info *request.RequestInfo, response *http.Response) (written []protocol.Written, body io.Reader, err error) {

@@ -17,7 +17,6 @@ import (
 
 	"github.com/coder/websocket"
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/authority"
@@ -25,6 +24,7 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/internal/limit"
 	"github.com/metarelay/metarelay/internal/link"
+	"github.com/metarelay/metarelay/internal/post"
 	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/messagelayer"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -34,36 +34,41 @@ const maxHeaderBytes = 16 << 10
 
 var errReplaced = errors.New("the node connected again")
 
+// Options are a hub's parts.
+type Options struct {
+	Authority *authority.Authority
+	// Controller gets the frames of streams, and Office the messages for named controllers.
+	Controller *messagelayer.Inbox[exchange.Upstream]
+	Office     *post.Office
+	Refused    func(protocol.Reason)
+	Registry   prometheus.Registerer
+}
+
 // Hub holds the nodes' sessions.
 type Hub struct {
-	// Fixed.
-	authority  *authority.Authority
-	controller *messagelayer.Inbox[exchange.Upstream]
-	count      func(received, sent int)
-	shed       prometheus.Counter
-	joins      *limit.PerClient
+	// Fixed once it runs.
+	Options
+	count   func(received, sent int)
+	dropped func(link.DropReason)
+	changed func(node string)
+	joins   *limit.PerClient
 
 	mu          sync.RWMutex
 	sessions    map[uint64]*session
 	byNode      map[string]*session
 	lastSession uint64
-	stopped     bool
-	running     sync.WaitGroup
+	// closed admits no more sessions.
+	closed  bool
+	running sync.WaitGroup
 }
 
-// New returns a hub that passes frames to the controller's inbox.
-func New(a *authority.Authority, controller *messagelayer.Inbox[exchange.Upstream], registry prometheus.Registerer) *Hub {
-	h := &Hub{authority: a, controller: controller, sessions: map[uint64]*session{}, byNode: map[string]*session{}}
-	h.joins = limit.NewPerClient(joinRate, joinBurst)
-	h.count = link.CountBytes(registry, "metarelay_cloud")
-	h.shed = promauto.With(registry).NewCounter(prometheus.CounterOpts{
-		Name: "metarelay_cloud_backlogs_dropped_total", Help: "Streams whose node fell so far behind that their backlog was dropped.",
-	})
-	promauto.With(registry).NewGaugeFunc(prometheus.GaugeOpts{Name: "metarelay_cloud_nodes", Help: "Nodes connected to this replica."}, func() float64 {
-		h.mu.RLock()
-		defer h.mu.RUnlock()
-		return float64(len(h.byNode))
-	})
+// New returns a hub with no nodes.
+func New(options Options) *Hub {
+	h := &Hub{
+		Options: options, changed: func(string) {}, joins: limit.NewPerClient(joinRate, joinBurst),
+		sessions: map[uint64]*session{}, byNode: map[string]*session{},
+	}
+	h.registerMetrics(options.Registry)
 	return h
 }
 
@@ -77,10 +82,10 @@ func (h *Hub) Run(ctx context.Context, l net.Listener) error {
 	err := serve.HTTP(ctx, &http.Server{
 		Handler: mux, MaxHeaderBytes: maxHeaderBytes, Protocols: &http1,
 		// The certificate is verified in connect, where a refusal can give its reason.
-		TLSConfig: &tls.Config{MinVersion: tls.VersionTLS13, GetCertificate: h.authority.ServingCertificate, ClientAuth: tls.RequestClientCert, SessionTicketsDisabled: true},
+		TLSConfig: &tls.Config{MinVersion: tls.VersionTLS13, GetCertificate: h.Authority.ServingCertificate, ClientAuth: tls.RequestClientCert, SessionTicketsDisabled: true},
 	}, l)
 	h.mu.Lock()
-	h.stopped = true
+	h.closed = true
 	for _, s := range h.sessions {
 		s.stop(context.Canceled)
 	}
@@ -106,15 +111,19 @@ func (h *Hub) Deliver(d exchange.Delivery) {
 }
 
 func (h *Hub) connect(ctx context.Context, w http.ResponseWriter, r *http.Request) {
+	if err := h.Admitting(); err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
 	if len(r.TLS.PeerCertificates) == 0 {
-		refuse(w, r, "", authority.Denial("a node needs a certificate: join first"))
+		h.refuse(w, r, "", authority.Denial("a node needs a certificate: join first"))
 		return
 	}
 	cert := r.TLS.PeerCertificates[0]
 	limited, cancel := context.WithTimeout(r.Context(), cluster.Timeout)
 	defer cancel()
-	if err := h.authority.Admit(limited, cert); err != nil {
-		refuse(w, r, cert.Subject.CommonName, err)
+	if err := h.Authority.Admit(limited, cert); err != nil {
+		h.refuse(w, r, cert.Subject.CommonName, err)
 		return
 	}
 	offered := strings.Fields(strings.ReplaceAll(r.Header.Get("Sec-WebSocket-Protocol"), ",", " "))
@@ -133,7 +142,7 @@ func (h *Hub) connect(ctx context.Context, w http.ResponseWriter, r *http.Reques
 func (h *Hub) start(ctx context.Context, cert *x509.Certificate, ws *websocket.Conn, address string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.stopped {
+	if h.closed {
 		_ = ws.CloseNow() // the node will try again
 		return
 	}
@@ -150,10 +159,13 @@ func (h *Hub) start(ctx context.Context, cert *x509.Certificate, ws *websocket.C
 	h.sessions[s.id], h.byNode[node] = s, s
 	h.running.Go(func() {
 		klog.V(1).InfoS("A node connected", "node", node, "address", address)
+		h.changed(node)
 		err := s.run(ctx)
 		s.stop(err)
 		s.review.Stop()
 		klog.V(1).InfoS("A node disconnected", "node", node, "cause", err)
+		h.dropped(dropReason(err))
+		defer h.changed(node)
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		delete(h.sessions, s.id)

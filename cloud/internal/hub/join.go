@@ -13,6 +13,7 @@ import (
 
 	"github.com/metarelay/metarelay/cloud/internal/authority"
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -27,8 +28,9 @@ const (
 func (h *Hub) join(w http.ResponseWriter, r *http.Request) {
 	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(joinTimeout)) // HTTP/1 supports it
 	token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
-	if host, _, _ := net.SplitHostPort(r.RemoteAddr); !h.authority.LooksValid(token) && !h.joins.For(host).Allow() { // it has a port
+	if host, _, _ := net.SplitHostPort(r.RemoteAddr); !h.Authority.LooksValid(token) && !h.joins.For(host).Allow() { // it has a port
 		klog.V(1).InfoS("Refused a node", "address", r.RemoteAddr, "reason", "too many attempts to join")
+		h.Refused(exchange.RefusedRate)
 		w.Header().Set("Retry-After", "1")
 		http.Error(w, "too many attempts to join from this address", http.StatusTooManyRequests)
 		return
@@ -44,9 +46,9 @@ func (h *Hub) join(w http.ResponseWriter, r *http.Request) {
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), cluster.Timeout)
 	defer cancel()
-	cert, err := h.authority.Join(ctx, token, request)
+	cert, err := h.Authority.Join(ctx, token, request)
 	if err != nil {
-		refuse(w, r, request.Node, err)
+		h.refuse(w, r, request.Node, err)
 		return
 	}
 	klog.InfoS("A node joined", "node", request.Node, "address", r.RemoteAddr)
@@ -55,11 +57,13 @@ func (h *Hub) join(w http.ResponseWriter, r *http.Request) {
 }
 
 // refuse answers 401 to what is final, and 503 to what is not.
-func refuse(w http.ResponseWriter, r *http.Request, node string, err error) {
+func (h *Hub) refuse(w http.ResponseWriter, r *http.Request, node string, err error) {
 	klog.InfoS("Refused a node", "node", node, "address", r.RemoteAddr, "path", r.URL.Path, "reason", err.Error())
 	if denial, ok := errors.AsType[authority.Denial](err); ok {
+		h.Refused(exchange.RefusedNode)
 		http.Error(w, string(denial), http.StatusUnauthorized)
 		return
 	}
+	h.Refused(protocol.Unavailable)
 	http.Error(w, "the cloud cannot check this now; its log says why", http.StatusServiceUnavailable)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coder/websocket"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/internal/link"
+	"github.com/metarelay/metarelay/internal/post"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -22,16 +24,19 @@ const maxOpeningBytes = 96 << 20
 // session is one connection of one node.
 type session struct {
 	// Fixed.
-	hub  *Hub
-	id   uint64
-	node string
-	conn *link.Conn
-	stop context.CancelCauseFunc
+	hub   *Hub
+	id    uint64
+	node  string
+	since time.Time
+	conn  *link.Conn
+	line  *post.Line
+	stop  context.CancelCauseFunc
 	// review runs checkStanding.
 	review *time.Timer
 
+	// standingMu is held by whoever may change cert.
 	standingMu sync.Mutex
-	cert       *x509.Certificate
+	cert       atomic.Pointer[x509.Certificate]
 
 	mu           sync.Mutex
 	streams      map[uint64]streamState
@@ -45,13 +50,16 @@ type streamState struct {
 }
 
 func newSession(h *Hub, id uint64, cert *x509.Certificate, ws *websocket.Conn) *session {
-	s := &session{hub: h, id: id, node: cert.Subject.CommonName, cert: cert, streams: map[uint64]streamState{}}
+	s := &session{hub: h, id: id, node: cert.Subject.CommonName, since: time.Now(), streams: map[uint64]streamState{}}
+	s.cert.Store(cert)
+	s.line = h.Office.Open(s.node, s.notify)
 	s.conn = link.New(ws, link.Options{ReceiveLimit: protocol.MaxUpstream, SendLimit: protocol.MaxDownstream, Receive: s.receive, Count: h.count})
 	return s
 }
 
 func (s *session) run(ctx context.Context) error {
 	err := s.conn.Run(ctx)
+	s.line.Close()
 	s.mu.Lock()
 	streams := s.streams
 	s.streams = nil
@@ -63,17 +71,18 @@ func (s *session) run(ctx context.Context) error {
 }
 
 func (s *session) pass(stream uint64, frame protocol.Frame, opens bool) {
-	s.hub.controller.Send(exchange.Upstream{From: exchange.Address{Session: s.id, Stream: stream}, Node: s.node, Opens: opens, Frame: frame})
+	s.hub.Controller.Send(exchange.Upstream{From: exchange.Address{Session: s.id, Stream: stream}, Node: s.node, Opens: opens, Frame: frame})
 }
 
 func (s *session) receive(stream uint64, encoded protocol.Encoded) error {
-	if stream == protocol.NoticeStream {
-		return nil
-	}
 	// A frame from a later release stays nil, and the stream that it opens is refused.
 	frame, err := protocol.Decode(encoded, protocol.MaxUpstream)
 	if err != nil && !errors.Is(err, protocol.ErrUnknownFrame) {
 		return err
+	}
+	if stream == protocol.NoticeStream {
+		s.line.Receive(frame)
+		return nil
 	}
 	opens, err := s.account(stream, frame, encoded.Size())
 	if err != nil {
@@ -113,13 +122,21 @@ func (s *session) send(stream uint64, d *exchange.Delivery) {
 		return
 	}
 	for shed := s.conn.Send(stream, d.Frame, d.Sent); shed != 0; shed = s.conn.Send(shed, fellBehind, nil) {
+		if shed == protocol.NoticeStream { // which has no catching up
+			s.stop(link.ErrBacklog)
+			return
+		}
 		klog.V(1).InfoS("A node fell behind and will catch up by difference", "node", s.node)
-		s.hub.shed.Inc()
+		s.hub.dropped(link.DropBacklog)
 		s.mute(shed)
 	}
 	if d.Last {
 		s.mute(stream)
 	}
+}
+
+func (s *session) notify(frame protocol.Encoded) {
+	s.send(protocol.NoticeStream, &exchange.Delivery{Frame: frame})
 }
 
 func (s *session) mute(stream uint64) {

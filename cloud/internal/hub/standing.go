@@ -11,7 +11,6 @@ import (
 
 	"github.com/metarelay/metarelay/cloud/internal/authority"
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
-	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -41,16 +40,18 @@ func (s *session) checkStanding(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
+	cert := s.cert.Load()
 	// Set first, so that a Recheck from now on is not lost.
-	s.review.Reset(max(time.Until(authority.RenewAt(s.cert)), standingRetry))
+	s.review.Reset(max(time.Until(authority.RenewAt(cert)), standingRetry))
 	ctx, cancel := context.WithTimeout(ctx, cluster.Timeout)
 	defer cancel()
 	var err error
-	if time.Now().Before(authority.RenewAt(s.cert)) {
-		err = s.hub.authority.Admit(ctx, s.cert)
-	} else if renewed, failed := s.hub.authority.Renew(ctx, s.cert); failed == nil {
-		s.cert = renewed
-		s.send(protocol.NoticeStream, &exchange.Delivery{Frame: protocol.Encode(&protocol.Renewal{Certificate: renewed.Raw})})
+	if time.Now().Before(authority.RenewAt(cert)) {
+		err = s.hub.Authority.Admit(ctx, cert)
+	} else if renewed, failed := s.hub.Authority.Renew(ctx, cert); failed == nil {
+		s.cert.Store(renewed)
+		s.hub.changed(s.node)
+		s.notify(protocol.Encode(&protocol.Renewal{Certificate: renewed.Raw}))
 		s.review.Reset(0)
 	} else {
 		err = failed

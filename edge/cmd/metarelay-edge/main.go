@@ -13,16 +13,18 @@ import (
 	"github.com/metarelay/metarelay/pkg/messagelayer"
 )
 
-func main() { os.Exit(command.Main(newCommand())) }
-
-func newCommand() *cobra.Command {
+func main() {
 	config := edge.DefaultConfig()
+	os.Exit(command.Main(newCommand(&config), func() error { return config.Validate() }))
+}
+
+func newCommand(config *edge.Config) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "metarelay-edge --cloud HOST:PORT --node-name NAME [--token TOKEN]",
 		Short: "Serve the Kubernetes API to the pods of an edge node, online and offline",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			relay, err := edge.Register(config)
+			relay, err := edge.Register(*config)
 			if err != nil {
 				return err
 			}
@@ -49,6 +51,8 @@ func newCommand() *cobra.Command {
 	flags.IntVar(&config.MaxViewsPerCaller, "max-views-per-caller", config.MaxViewsPerCaller, "most of those that one user has opened")
 	flags.IntVar(&config.MaxWatches, "max-watches", config.MaxWatches, "most open watches")
 	flags.IntVar(&config.MaxWatchesPerCaller, "max-watches-per-caller", config.MaxWatchesPerCaller, "most open watches of one user")
+	flags.BoolVar(&config.Pprof, "pprof", false, "serve profiles at /debug/pprof/ on --admin-listen")
+	root.AddCommand(newStatusCommand(config))
 	return root
 }
 

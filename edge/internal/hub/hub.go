@@ -19,6 +19,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/identity"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
 	"github.com/metarelay/metarelay/internal/link"
+	"github.com/metarelay/metarelay/internal/post"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -42,7 +43,9 @@ type Options struct {
 	// Token returns the join token. It is asked only while the node has no identity that the cloud takes.
 	Token func() (protocol.JoinToken, error)
 	// Deliver sends to the metaserver's inbox.
-	Deliver  func(uplink.Inbound)
+	Deliver func(uplink.Inbound)
+	// Office gets the messages for a host's modules.
+	Office   *post.Office
 	Registry prometheus.Registerer
 }
 
@@ -51,6 +54,7 @@ type Hub struct {
 	// Fixed.
 	options Options
 	count   func(received, sent int)
+	dropped func(link.DropReason)
 	unread  *semaphore.Weighted
 
 	// Owned by Run.
@@ -65,6 +69,7 @@ type Hub struct {
 type session struct {
 	id   uint64
 	conn *link.Conn
+	line *post.Line
 	stop context.CancelCauseFunc
 }
 
@@ -80,6 +85,7 @@ func New(options Options) (*Hub, error) {
 		}
 	}
 	h := &Hub{options: options, count: link.CountBytes(options.Registry, "metarelay_edge"), unread: semaphore.NewWeighted(maxUnread)}
+	h.dropped = link.CountDrops(options.Registry, "metarelay_edge")
 	h.node.Store(node)
 	return h, nil
 }
@@ -111,10 +117,23 @@ func (h *Hub) Handle(m uplink.Outbound) {
 		if m.Closes {
 			s.conn.Drop(m.Stream)
 		}
-		if s.conn.Send(m.Stream, m.Frame, nil) != 0 {
-			s.stop(errors.New("the cloud does not take what the node sends"))
-		}
+		s.send(m.Stream, m.Frame)
 	}
+}
+
+func (s *session) send(stream uint64, frame protocol.Encoded) {
+	if s.conn.Send(stream, frame, nil) != 0 {
+		s.stop(link.ErrBacklog)
+	}
+}
+
+// Send sends a message to a controller in the cloud, and waits for its receipt.
+func (h *Hub) Send(ctx context.Context, controller string, content []byte) error {
+	var line *post.Line
+	if s := h.current.Load(); s != nil {
+		line = s.line
+	}
+	return line.Send(ctx, controller, content)
 }
 
 // Run connects until ctx ends. It fails only if a node without an identity is refused one.
@@ -153,7 +172,7 @@ func (h *Hub) report(address string, err error) {
 		h.lastProblem = problem
 		klog.ErrorS(err, "Cannot connect to the cloud; trying on", "address", address)
 	}
-	h.options.Deliver(uplink.Inbound{State: &uplink.State{Problem: err.Error()}})
+	h.options.Deliver(uplink.Inbound{State: &uplink.State{Problem: err.Error(), Refused: refused(err)}})
 }
 
 func (h *Hub) connect(ctx context.Context, address string) (*websocket.Conn, error) {
@@ -192,20 +211,23 @@ func (h *Hub) serve(ctx context.Context, address string, ws *websocket.Conn) {
 	}
 	s.stop, s.conn = stop, link.New(ws, link.Options{
 		ReceiveLimit: protocol.MaxDownstream, SendLimit: protocol.MaxUpstream, Count: h.count, Stalled: announce,
-		Receive: func(stream uint64, frame protocol.Encoded) error { return h.receive(running, stream, frame) },
+		Receive: func(stream uint64, frame protocol.Encoded) error { return h.receive(running, s, stream, frame) },
 	})
+	s.line = h.options.Office.Open("cloud", func(frame protocol.Encoded) { s.send(protocol.NoticeStream, frame) })
 	h.current.Store(s)
 	klog.InfoS("Connected to the cloud", "address", address)
 	announce(false)
 	err := s.conn.Run(running)
 	h.current.Store(nil)
+	s.line.Close()
+	h.dropped(link.ReasonOf(err))
 	h.options.Deliver(uplink.Inbound{State: &uplink.State{Heard: s.conn.Heard(), Problem: err.Error()}})
 	if ctx.Err() == nil {
 		klog.InfoS("Lost the link to the cloud", "address", address, "cause", err.Error())
 	}
 }
 
-func (h *Hub) receive(ctx context.Context, stream uint64, encoded protocol.Encoded) error {
+func (h *Hub) receive(ctx context.Context, s *session, stream uint64, encoded protocol.Encoded) error {
 	// The constant stands for what a small frame costs once decoded.
 	weight := int64(min(encoded.Size()+256, maxUnread))
 	if err := h.unread.Acquire(ctx, weight); err != nil {
@@ -219,6 +241,10 @@ func (h *Hub) receive(ctx context.Context, stream uint64, encoded protocol.Encod
 			return nil
 		}
 		return err
+	}
+	if s.line.Receive(frame) {
+		taken()
+		return nil
 	}
 	if renewal, ok := frame.(*protocol.Renewal); ok {
 		taken()

@@ -62,7 +62,7 @@ func New(options Options) *Server {
 	with := promauto.With(options.Registry)
 	watches := limit.NewSlots("watches open", options.MaxWatches, "--max-watches", options.MaxWatchesPerCaller, "--max-watches-per-caller")
 	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "metarelay_edge_watchers", Help: "Open watches."}, func() float64 { return float64(watches.Taken()) })
-	return &Server{
+	s := &Server{
 		Options: options, refusalLog: newRefusalLog(),
 		watches: watches, forwards: limit.NewSlots("forwarded requests under way", maxForwards, "", maxForwardsEach, ""),
 		refusals: with.NewCounterVec(prometheus.CounterOpts{
@@ -72,6 +72,13 @@ func New(options Options) *Server {
 			Name: "metarelay_edge_answers_total", Help: "Requests answered, by where the answer came from.",
 		}, []string{"source"}),
 	}
+	// A series that appears with its first count hides that count from rate().
+	for _, code := range []string{"401", "403", "413", "429", "503"} {
+		s.refusals.WithLabelValues(code)
+	}
+	s.answers.WithLabelValues("node")
+	s.answers.WithLabelValues("apiserver")
+	return s
 }
 
 // Secure is the handler for callers with bearer tokens.

@@ -160,7 +160,7 @@ func (w *watcher) tables(initial bool, state view.State, cursor *view.Cursor) (e
 		if apierrors.IsNotFound(err) || errors.Is(err, errClientGone) {
 			return nil
 		}
-		if apierrors.IsResourceExpired(err) || apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) {
+		if apierrors.IsResourceExpired(err) || apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) || protocol.CloudForbidden.Is(err) {
 			return w.localTables(from, err)
 		}
 		w.pause(began)
@@ -170,7 +170,7 @@ func (w *watcher) tables(initial bool, state view.State, cursor *view.Cursor) (e
 
 func (w *watcher) localTables(from uint64, remoteErr error) error {
 	cursor, err := w.reader.Resume(from)
-	if err != nil || !apierrors.IsResourceExpired(remoteErr) && !apierrors.IsUnauthorized(remoteErr) {
+	if err != nil || apierrors.IsForbidden(remoteErr) {
 		if cursor != nil {
 			cursor.Close()
 		}

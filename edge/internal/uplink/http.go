@@ -39,7 +39,7 @@ func (u *Uplink) RoundTrip(ctx, headCtx context.Context, request *protocol.Reque
 	}
 	if err != nil {
 		s.Close()
-		if protocol.Unsupported.Is(err) {
+		if protocol.Unsupported.Is(err) || protocol.CloudForbidden.Is(err) {
 			return nil, err
 		}
 		return nil, SentError{err}

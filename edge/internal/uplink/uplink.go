@@ -33,8 +33,9 @@ type State struct {
 	Stalled bool
 	// Heard is the cloud's last sign of life before the link stalled or was lost.
 	Heard time.Time
-	// Problem says why there is no connection.
+	// Problem says why there is no connection, and Refused that it is the cloud's final word on the node.
 	Problem string
+	Refused bool
 }
 
 // Online says whether the cloud can be expected to answer.

@@ -1,6 +1,8 @@
 package view
 
 import (
+	"time"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
@@ -46,6 +48,14 @@ func (m *Manager) registerMetrics() {
 		})
 	}
 	gauge(prometheus.GaugeOpts{Name: "metarelay_edge_view_bytes", Help: "Size of all views, as the disk budget counts it."}, func() int64 { return m.bytes })
+	gauge(prometheus.GaugeOpts{Name: "metarelay_edge_lag_seconds", Help: "Age of the stalest view in use, and 0 while all are live."}, func() (oldest int64) {
+		for v := range m.awake {
+			if currentAt, _ := v.currency(); v.ready() && v.state() == stateStale {
+				oldest = max(oldest, int64(time.Since(currentAt).Seconds()))
+			}
+		}
+		return oldest
+	})
 	for _, state := range []string{stateLive, stateStale, stateDormant} {
 		gauge(prometheus.GaugeOpts{Name: "metarelay_edge_views", Help: "Views, by state.", ConstLabels: prometheus.Labels{"state": state}}, func() (count int64) {
 			for v := range m.all() {

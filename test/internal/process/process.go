@@ -23,7 +23,9 @@ type Process struct {
 	Path string
 	Args []string
 	Env  []string
-	Log  string
+	// Dir is the working directory, if not this program's.
+	Dir string
+	Log string
 	// Ready returns nil once the server answers.
 	Ready func(context.Context) error
 
@@ -63,6 +65,7 @@ func (p *Process) Launch() error {
 	}
 	defer log.Close()
 	cmd := exec.CommandContext(context.Background(), p.Path, p.Args...)
+	cmd.Dir = p.Dir
 	cmd.Stdout, cmd.Stderr, cmd.Env, cmd.SysProcAttr = log, log, append(os.Environ(), p.Env...), attributes()
 	if err := cmd.Start(); err != nil {
 		return err

@@ -48,6 +48,18 @@ func Build(ctx context.Context, dir string) (Binaries, error) {
 // raceOptions spare each clean exit the detector's default sleep.
 const raceOptions = "GORACE=atexit_sleep_ms=0"
 
+// Run runs a program to its end, and returns what it prints. Its complaints are part of the error.
+func Run(ctx context.Context, path string, args ...string) (string, error) {
+	cmd := exec.CommandContext(ctx, path, args...)
+	var problems strings.Builder
+	cmd.Stderr, cmd.Env = &problems, append(os.Environ(), raceOptions)
+	output, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w: %s", args, err, &problems)
+	}
+	return string(output), nil
+}
+
 // Cloud is a metarelay-cloud.
 type Cloud struct {
 	*process.Process
@@ -76,14 +88,7 @@ func (b Binaries) NewCloud(dir, kubeconfig string, flags ...string) *Cloud {
 
 // Command runs a subcommand, such as `token create`, and returns what it prints.
 func (c *Cloud) Command(ctx context.Context, args ...string) (string, error) {
-	cmd := exec.CommandContext(ctx, c.Path, slices.Concat(args[:2], c.Shared, args[2:])...)
-	var problems strings.Builder
-	cmd.Stderr, cmd.Env = &problems, append(os.Environ(), raceOptions)
-	output, err := cmd.Output()
-	if err != nil {
-		return "", fmt.Errorf("%s: %w: %s", args, err, &problems)
-	}
-	return string(output), nil
+	return Run(ctx, c.Path, slices.Concat(args[:2], c.Shared, args[2:])...)
 }
 
 // Edge is a metarelay-edge, behind a link of its own.

@@ -3,10 +3,10 @@
 package site
 
 import (
-	"cmp"
 	"crypto/rand"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -20,6 +20,9 @@ import (
 // Patience is how long a test waits for a condition. It is generous: no test measures speed.
 const Patience = time.Minute
 
+// QuickElection are a cloud's flags that spare a test most of the wait for a dead leader.
+var QuickElection = []string{"--leader-elect-lease-duration=4s", "--leader-elect-renew-deadline=2s", "--leader-elect-retry-period=300ms"}
+
 // Site is one test's part of a cluster.
 type Site struct {
 	T        testing.TB
@@ -30,6 +33,8 @@ type Site struct {
 	Cluster api.Client
 	// Namespace is the test's own, and makes its cluster-wide names unique too.
 	Namespace string
+
+	release *Release
 }
 
 // New makes the test's namespace. With no plane, the test gets one of its own.
@@ -103,7 +108,11 @@ func (s *Site) Watchover(p *process.Process) {
 
 // NewCloud returns a cloud with a CA of the test's own, not yet started.
 func (s *Site) NewCloud(kubeconfig string, flags ...string) *relay.Cloud {
-	cloud := s.Binaries.NewCloud(s.Dir, cmp.Or(kubeconfig, s.Plane.Kubeconfig), append([]string{"--system-namespace=" + s.SystemNamespace()}, flags...)...)
+	var preset []string
+	if kubeconfig == "" {
+		kubeconfig, preset = s.defaultCloud()
+	}
+	cloud := s.Binaries.NewCloud(s.Dir, kubeconfig, slices.Concat(preset, []string{"--system-namespace=" + s.SystemNamespace()}, flags)...)
 	s.Watchover(cloud.Process)
 	return cloud
 }

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"syscall"
 )
@@ -21,6 +20,7 @@ type source struct {
 	// conda are the packages on conda-forge that have the program, if any.
 	conda []string
 	// module is the directory under test/tools that pins its source, and pkg its main package.
+	// A program without one is looked for on the PATH.
 	module, pkg string
 	// takes is how long the build takes on two cores.
 	takes string
@@ -34,13 +34,18 @@ var sources = map[string]source{
 	"kube-apiserver":          {kubernetes, "kubernetes", "k8s.io/kubernetes/cmd/kube-apiserver", "eleven minutes"},
 	"kubectl":                 {kubernetes, "kubernetes", "k8s.io/kubernetes/cmd/kubectl", "two minutes"},
 	"kube-controller-manager": {kubernetes, "kubernetes", "k8s.io/kubernetes/cmd/kube-controller-manager", "three minutes"},
+	"helm":                    {conda: []string{"kubernetes-helm=4.2.0"}},
+	"prometheus":              {conda: []string{"prometheus=2.34.0"}},
 	"golangci-lint":           {[]string{"golangci-lint=2.12.2"}, "lint", "github.com/golangci/golangci-lint/v2/cmd/golangci-lint", "four minutes"},
 }
 
-// Root returns the top of the checkout.
+// Root returns the top of the checkout that the working directory is in.
 func Root() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..", "..")
+	dir, _ := os.Getwd() // without it, what uses the result fails and names the path
+	for !exists(filepath.Join(dir, "test", "tools")) && dir != filepath.Dir(dir) {
+		dir = filepath.Dir(dir)
+	}
+	return dir
 }
 
 // Find returns a program's path. It looks in KUBEBUILDER_ASSETS, then in the user's
@@ -62,6 +67,13 @@ func Find(ctx context.Context, name string, say Say) (string, error) {
 		return path, nil
 	} else if err != nil {
 		say("%v", err)
+	}
+	if from.module == "" {
+		path, err := exec.LookPath(name)
+		if err != nil {
+			err = fmt.Errorf("install %s, or micromamba to fetch it: %w", name, err)
+		}
+		return path, err
 	}
 	return from.build(ctx, cache, name, say)
 }

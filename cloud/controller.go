@@ -1,0 +1,80 @@
+package cloud
+
+import (
+	"context"
+
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/metarelay/metarelay/cloud/internal/controllers"
+	"github.com/metarelay/metarelay/cloud/internal/hub"
+	"github.com/metarelay/metarelay/internal/post"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+// The relay's own controllers.
+const (
+	views               = "views"
+	forwarding          = "forwarding"
+	servingCertificates = "serving-certificates"
+	nodeStatus          = protocol.StatusModule
+	tokenCleaner        = "token-cleaner"
+)
+
+// ErrNotConnected means that a message was not sent, as its node is not linked to this replica.
+var ErrNotConnected = post.ErrNotConnected
+
+// Controller is a job that a host adds to the cloud. Each function is optional.
+type Controller struct {
+	// Name is what Config.Controllers switches, and what nodes address their messages to.
+	Name string
+	// Run runs on every replica, and Lead on one at a time. Each must return when
+	// its context ends, and may return nil before. An error stops the relay.
+	Run, Lead func(context.Context, *Shared) error
+	// Handle gets the messages from this replica's nodes: each node's one at a
+	// time and in order, different nodes' concurrently.
+	Handle func(context.Context, *Shared, Message)
+}
+
+// Message is what a node has sent to a controller.
+type Message struct {
+	// Node is the name in the node's certificate. The content is only the node's word.
+	Node    string
+	Content []byte
+}
+
+// Shared is what a controller works with. The clients share the relay's connection and rate limit.
+type Shared struct {
+	RESTConfig *rest.Config
+	Client     kubernetes.Interface
+	Dynamic    dynamic.Interface
+
+	hub *hub.Hub
+}
+
+// Send sends up to 1 MiB to a module on a node, and returns nil when the node has
+// taken it. Messages reach the module in the order in which Send returned nil.
+// Nothing is kept for a node that is away, and nothing is sent twice.
+func (s *Shared) Send(ctx context.Context, node, module string, content []byte) error {
+	return s.hub.Send(ctx, node, module, content)
+}
+
+// Nodes returns the names of the nodes that are linked to this replica, in order.
+func (s *Shared) Nodes() []string { return s.hub.Nodes() }
+
+func (c Controller) with(shared *Shared) controllers.Controller {
+	bind := func(job func(context.Context, *Shared) error) controllers.Job {
+		if job == nil {
+			return nil
+		}
+		return func(ctx context.Context) error { return job(ctx, shared) }
+	}
+	bound := controllers.Controller{Run: bind(c.Run), Lead: bind(c.Lead)}
+	if c.Handle != nil {
+		bound.Handle = func(ctx context.Context, node string, content []byte) {
+			c.Handle(ctx, shared, Message{Node: node, Content: content})
+		}
+	}
+	return bound
+}

@@ -1,0 +1,61 @@
+package cloud
+
+import (
+	"github.com/metarelay/metarelay/cloud/internal/access"
+	"github.com/metarelay/metarelay/cloud/internal/certify"
+	"github.com/metarelay/metarelay/cloud/internal/controllers"
+	"github.com/metarelay/metarelay/cloud/internal/discovery"
+	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
+	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/cloud/internal/forward"
+	"github.com/metarelay/metarelay/pkg/protocol"
+	"github.com/metarelay/metarelay/pkg/selector"
+)
+
+// services answer the streams that nodes open.
+type services struct {
+	controllers *controllers.Registry
+	center      *dynamiccontroller.HandlerCenter
+	reviewer    *access.Reviewer
+	catalog     *discovery.Catalog
+	forwarder   *forward.Forwarder
+	certifier   certify.Certifier
+}
+
+func (all *services) serve(s *exchange.Stream, opening protocol.Frame) error {
+	switch request := opening.(type) {
+	case *protocol.Subscribe:
+		return all.subscribe(s, request)
+	case *protocol.Review:
+		return all.reviewer.Review(s, request)
+	case *protocol.Hold:
+		return all.reviewer.Hold(s, request)
+	case *protocol.Request:
+		if err := all.controllers.Off(forwarding); err != nil {
+			return err
+		}
+		return all.forwarder.Forward(s, request)
+	case *protocol.Certify:
+		if err := all.controllers.Off(servingCertificates); err != nil {
+			return err
+		}
+		return all.certifier.Certify(s, request)
+	case *protocol.Discover:
+		return all.catalog.Discover(s, request)
+	}
+	return protocol.Unsupported.Because("this cloud does not know the request: it may be older than the node")
+}
+
+func (all *services) subscribe(s *exchange.Stream, request *protocol.Subscribe) error {
+	if err := all.controllers.Off(views); err != nil {
+		return err
+	}
+	scope, err := selector.Parse(request.Scope)
+	if err != nil {
+		return protocol.Unsupported.Because(err.Error())
+	}
+	if err := all.reviewer.Admit(s, request.Grant, scope); err != nil {
+		return err
+	}
+	return all.center.Subscribe(s, request, scope)
+}

@@ -1,0 +1,45 @@
+{{- define "metarelay.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* The labels of one side. Takes (list $ "cloud"). */}}
+{{- define "metarelay.labels" -}}
+app.kubernetes.io/name: metarelay
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{/* Binds a role of the same name to the cloud. Takes (list $ "Role" name). */}}
+{{- define "metarelay.binding" -}}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ index . 1 }}
+  name: {{ index . 2 }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ (first .).Release.Name }}-cloud
+    namespace: {{ (first .).Release.Namespace | quote }}
+{{- end }}
+
+{{/* The rules for what is relayed. None has a wildcard get, which would reach subresources such as nodes/proxy. */}}
+{{- define "metarelay.dataRules" -}}
+{{- range .Values.relay.resources }}
+{{- $parts := splitList "." . }}
+- apiGroups: [{{ rest $parts | join "." | quote }}]
+  resources: [{{ first $parts | quote }}]
+  verbs: [list, watch]
+{{- else }}
+- apiGroups: ["*"]
+  resources: ["*"]
+  verbs: [list, watch]
+{{- end }}
+# A caller's rights end with the objects that its token is bound to.
+- apiGroups: [""]
+  resources: [pods, serviceaccounts{{ if or (not .Values.relay.resources) (has "secrets" .Values.relay.resources) }}, secrets{{ end }}]
+  verbs: [get, list, watch]
+# Rights are checked again when these change.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles, rolebindings]
+  verbs: [list, watch]
+{{- end }}

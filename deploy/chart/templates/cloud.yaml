@@ -1,0 +1,102 @@
+{{- $labels := include "metarelay.labels" (list . "cloud") }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ .Release.Name }}-cloud
+  labels: {{- $labels | nindent 4 }}
+spec:
+  replicas: {{ .Values.cloud.replicas }}
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 0
+  selector:
+    matchLabels: {{- $labels | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- $labels | nindent 8 }}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "10011"
+    spec:
+      serviceAccountName: {{ .Release.Name }}-cloud
+      # The default --drain-time, and time to stop.
+      terminationGracePeriodSeconds: 30
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      nodeSelector: {{ toJson .Values.cloud.nodeSelector }}
+      tolerations: {{ toJson .Values.cloud.tolerations }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: node-role.kubernetes.io/edge, operator: DoesNotExist}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- $labels | nindent 14 }}
+      containers:
+        - name: cloud
+          {{- include "metarelay.image" . | nindent 10 }}
+          command: [metarelay-cloud]
+          args:
+            - --system-namespace={{ .Release.Namespace }}
+            - --admin-listen=:10011
+            {{- with .Values.relay.namespaces }}
+            - --namespaces={{ join "," . }}
+            {{- end }}
+            {{- with .Values.relay.resources }}
+            - --resources={{ join "," . }}
+            {{- end }}
+            {{- if not .Values.relay.servingCertificates }}
+            - --controllers=*,-serving-certificates
+            {{- end }}
+            {{- range .Values.cloud.extraArgs }}
+            - {{ . | quote }}
+            {{- end }}
+          ports:
+            - {name: link, containerPort: 10010}
+            - {name: admin, containerPort: 10011}
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.cloud.resources }}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ .Release.Name }}-cloud
+  labels: {{- $labels | nindent 4 }}
+  annotations: {{ toJson .Values.cloud.service.annotations }}
+spec:
+  type: {{ .Values.cloud.service.type }}
+  selector: {{- $labels | nindent 4 }}
+  ports:
+    - name: link
+      port: {{ .Values.cloud.service.port }}
+      targetPort: link
+      {{- with .Values.cloud.service.nodePort }}
+      nodePort: {{ . }}
+      {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ .Release.Name }}-cloud
+  labels: {{- $labels | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- $labels | nindent 6 }}

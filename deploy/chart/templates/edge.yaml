@@ -1,0 +1,67 @@
+{{- if .Values.edge.enabled }}
+{{- $labels := include "metarelay.labels" (list . "edge") }}
+{{- $port := splitList ":" .Values.edge.adminListen | last | int }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ .Release.Name }}-edge
+  labels: {{- $labels | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- $labels | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- $labels | nindent 8 }}
+    spec:
+      # It must work before the pod network does, whose agents may be its callers.
+      hostNetwork: true
+      dnsPolicy: Default
+      automountServiceAccountToken: false
+      priorityClassName: system-node-critical
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      nodeSelector: {{ toJson .Values.edge.nodeSelector }}
+      tolerations: {{ toJson .Values.edge.tolerations }}
+      containers:
+        - name: edge
+          {{- include "metarelay.image" . | nindent 10 }}
+          command: [metarelay-edge]
+          args:
+            - {{ join "," .Values.edge.cloud | required "edge.cloud is required: where the nodes reach the cloud's Service" | printf "--cloud=%s" | quote }}
+            - --node-name=$(NODE_NAME)
+            - --token-file=/etc/metarelay/tokens/$(NODE_NAME)
+            - --admin-listen={{ .Values.edge.adminListen }}
+            - --link-local-address={{ .Values.edge.linkLocalAddress }}
+            {{- range .Values.edge.extraArgs }}
+            - {{ . | quote }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          # A restart does not mend a full disk, and would end the watches.
+          livenessProbe:
+            httpGet: {host: 127.0.0.1, port: {{ $port }}, path: "/healthz?exclude=store"}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, port: {{ $port }}, path: /readyz}
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.edge.resources }}
+          securityContext:
+            # The kubelet makes the data directory for root.
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              {{- if .Values.edge.linkLocalAddress }}
+              add: [NET_ADMIN]
+              {{- end }}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/metarelay}
+            - {name: tokens, mountPath: /etc/metarelay/tokens, readOnly: true}
+      volumes:
+        - name: data
+          hostPath: {path: {{ .Values.edge.dataDir | quote }}, type: DirectoryOrCreate}
+        - name: tokens
+          secret: {secretName: {{ .Values.edge.tokenSecret | quote }}, optional: true, defaultMode: 0400}
+{{- end }}

@@ -1,0 +1,103 @@
+{{- $name := printf "%s-cloud" .Release.Name }}
+{{- $unique := printf "%s-%s" .Release.Namespace $name }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  labels: {{- include "metarelay.labels" (list . "cloud") | nindent 4 }}
+---
+# The relay's own state: its CA, tokens and nodes, and its Leases.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+{{ include "metarelay.binding" (list . "Role" $name) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $unique }}
+rules:
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles, clusterrolebindings]
+    verbs: [list, watch]
+  # A joining node must not take an existing Node's name.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  # Printer columns and selectable fields.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get]
+  - nonResourceURLs: [/readyz, /openid/v1/jwks]
+    verbs: [get]
+  {{- if .Values.relay.servingCertificates }}
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [get, create, delete]
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests/approval]
+    verbs: [update]
+  - apiGroups: [certificates.k8s.io]
+    resources: [signers]
+    resourceNames: [kubernetes.io/kubelet-serving]
+    verbs: [approve]
+  {{- end }}
+  {{- with .Values.relay.impersonateNodes }}
+  - apiGroups: [""]
+    resources: [users]
+    {{- if not (has "*" .) }}
+    resourceNames:
+      {{- range . }}
+      - {{ printf "system:node:%v" . | quote }}
+      {{- end }}
+    {{- end }}
+    verbs: [impersonate]
+  - apiGroups: [""]
+    resources: [groups]
+    resourceNames: ["system:nodes", "system:authenticated"]
+    verbs: [impersonate]
+  {{- end }}
+  {{- if not .Values.relay.namespaces }}
+  {{- include "metarelay.dataRules" . | nindent 2 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $unique }}
+{{ include "metarelay.binding" (list . "ClusterRole" $unique) }}
+{{- range .Values.relay.namespaces | uniq }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $unique }}
+  namespace: {{ . | quote }}
+rules: {{- include "metarelay.dataRules" $ | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $unique }}
+  namespace: {{ . | quote }}
+{{ include "metarelay.binding" (list $ "Role" $unique) }}
+{{- end }}

@@ -1,0 +1,55 @@
+# `make image` builds the image. Push it where the cluster can pull it.
+image:
+  repository: metarelay
+  tag: "" # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# These set both the cloud's flags and its rights.
+relay:
+  # The only namespaces to relay. They must exist. Empty means all.
+  namespaces: []
+  # The only resources to relay, such as pods, deployments.apps or "*.example.com".
+  # Empty means all, Secrets included.
+  resources: []
+  # Lets the cloud request and approve the nodes' serving certificates.
+  servingCertificates: true
+  # The nodes whose plain endpoint may write. The cloud impersonates them for that.
+  # ["*"] covers every node, and lets the cloud impersonate any user.
+  impersonateNodes: []
+
+cloud:
+  replicas: 2
+  # Nodes must be able to reach this. A load balancer has to pass TCP through, not end TLS.
+  service:
+    type: LoadBalancer
+    port: 10010
+    nodePort: null
+    annotations: {}
+  extraArgs: []
+  resources:
+    requests:
+      cpu: 100m
+      memory: 256Mi
+  nodeSelector: {}
+  tolerations: []
+
+edge:
+  enabled: false
+  # The addresses at which the nodes reach the Service above.
+  cloud: []
+  # A Secret with a join token under each node's name. It can go once they have joined.
+  tokenSecret: metarelay-join-tokens
+  dataDir: /var/lib/metarelay
+  linkLocalAddress: 169.254.20.51
+  # 0.0.0.0:10552 lets a Prometheus elsewhere scrape the node.
+  adminListen: 127.0.0.1:10552
+  extraArgs: []
+  resources:
+    requests:
+      cpu: 10m
+      memory: 64Mi
+  nodeSelector:
+    node-role.kubernetes.io/edge: ""
+  tolerations:
+    - operator: Exists

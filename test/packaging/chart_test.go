@@ -1,0 +1,94 @@
+//go:build packaging
+
+package packaging
+
+import (
+	"errors"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/metarelay/metarelay/test/internal/api"
+	"github.com/metarelay/metarelay/test/internal/relay"
+	"github.com/metarelay/metarelay/test/internal/site"
+)
+
+func TestEndToEndUnderTheChartsAccountInClusterScope(t *testing.T) {
+	t.Parallel()
+	tests := mainTests
+	if os.Geteuid() == 0 {
+		tests = append([]string{"TestPodWithOnlyInClusterConfigReadsThroughTheLinkLocalAddress"}, tests...)
+	}
+	endToEnd(t, []string{site.ChartScope + "=cluster"}, tests...)
+}
+
+func TestEndToEndUnderTheChartsAccountInNamespaceScope(t *testing.T) {
+	t.Parallel()
+	endToEnd(t, []string{site.ChartScope + "=namespace"}, withinANamespace...)
+}
+
+func TestChartGivesTheRightsThatItsValuesNameAndNoMore(t *testing.T) {
+	t.Parallel()
+	s := site.New(t, nil, build(t))
+	s.Must(s.Helm("lint", "--strict", "deploy/chart"))
+	expectRights := func(account api.Client, rights map[string]bool) {
+		t.Helper()
+		for attributes, want := range rights {
+			s.Eventually(attributes, func() error {
+				review := s.Do(account, http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", `{"spec":{"resourceAttributes":{`+attributes+`}}}`)
+				return site.Expect(review.Get("status.allowed").Bool() == want, "got %s", review)
+			})
+		}
+	}
+	expectRights(s.InstallChart().Account, map[string]bool{
+		`"verb":"watch","group":"example.com","resource":"mice"`:         true,
+		`"verb":"get","resource":"nodes","subresource":"proxy"`:          false,
+		`"verb":"create","resource":"pods","namespace":"default"`:        false,
+		`"verb":"update","resource":"secrets","namespace":"default"`:     false,
+		`"verb":"impersonate","resource":"users","name":"system:node:a"`: false,
+	})
+	release := s.InstallChart("relay.namespaces={"+s.Namespace+"}", "relay.resources={configmaps,*.apps}", "relay.impersonateNodes={a}", "relay.servingCertificates=false")
+	within := `,"namespace":"` + s.Namespace + `"`
+	expectRights(release.Account, map[string]bool{
+		`"verb":"watch","group":"apps","resource":"deployments"` + within:                       true,
+		`"verb":"impersonate","resource":"users","name":"system:node:a"`:                        true,
+		`"verb":"impersonate","resource":"users","name":"admin"`:                                false,
+		`"verb":"get","resource":"secrets"` + within:                                            false,
+		`"verb":"list","resource":"configmaps","namespace":"default"`:                           false,
+		`"verb":"create","group":"certificates.k8s.io","resource":"certificatesigningrequests"`: false,
+	})
+	expectRelay(s, s.Edge(s.CloudAs(release.Kubeconfig, release.Args...), "edge"))
+}
+
+func TestChartsDaemonSetHasArgumentsAndProbesThatWork(t *testing.T) {
+	t.Parallel()
+	s := site.New(t, nil, build(t))
+	if err := s.Helm("template", "deploy/chart", "--set=edge.enabled=true"); err == nil || !strings.Contains(err.Error(), "edge.cloud is required") {
+		t.Errorf("without an address: %v", err)
+	}
+	cloud := s.NewCloud("")
+	edge := s.NewEdge(cloud, "edge", "--token=")
+	release := s.InstallChart("edge.enabled=true", "edge.cloud={"+edge.Link.Address+"}", "edge.linkLocalAddress=", "edge.adminListen="+strings.TrimPrefix(edge.Admin.URL, "http://"))
+	s.Start(cloud.Process)
+	token, err := relay.Run(t.Context(), cloud.Path, "token", "create", "--kubeconfig="+release.Kubeconfig, "--system-namespace="+s.SystemNamespace(), "--node="+edge.Name)
+	s.Must(errors.Join(err, os.WriteFile(filepath.Join(s.Dir, edge.Name+".token"), []byte(token), 0o600)))
+
+	// The test does the kubelet's part: the variable, the mounts and the probes.
+	workloads := "/apis/apps/v1/namespaces/" + s.SystemNamespace()
+	container := s.Get(s.Cluster, workloads+"/daemonsets/metarelay-edge").Get("spec.template.spec.containers.0")
+	mount := container.Get(`volumeMounts.#(name=="tokens").mountPath`).Str
+	edge.Args = []string{"--data-dir=" + edge.DataDir, "--listen=" + strings.TrimPrefix(edge.API.URL, "https://")}
+	for _, arg := range container.Get("args").Array() {
+		edge.Args = append(edge.Args, strings.NewReplacer(mount+"/$(NODE_NAME)", filepath.Join(s.Dir, edge.Name+".token"), "$(NODE_NAME)", edge.Name).Replace(arg.Str))
+	}
+	s.Start(edge.Process)
+	expectRelay(s, edge)
+	for _, probe := range []string{"livenessProbe", "readinessProbe"} {
+		get := container.Get(probe + ".httpGet")
+		s.Get(api.New("http://"+net.JoinHostPort(get.Get("host").Str, get.Get("port").Raw), ""), get.Get("path").Str)
+		s.Get(cloud.Admin, s.Get(s.Cluster, workloads+"/deployments/metarelay-cloud").Get("spec.template.spec.containers.0."+probe+".httpGet.path").Str)
+	}
+}
