@@ -23,6 +23,7 @@ linters:
       require-specific: true
     gosec:
       excludes:
+        - G112 # serve.HTTP sets every server's timeouts
         - G304 # files are named by the operator's own flags
   exclusions:
     presets:

@@ -63,6 +63,7 @@ bench: ## Measure the programs beside the apiserver, in about eleven minutes (BE
 lint: ## Run go vet and golangci-lint
 	$(GO) vet -tags=packaging ./...
 	"$$($(TOOL) golangci-lint)" run
+	cd test/operator && $(GO) vet . && "$$(cd ../.. && $(TOOL) golangci-lint)" run
 
 clean: ## Remove what was built
 	rm -rf bin dist

@@ -7,7 +7,7 @@ import (
 
 func TestCloudAddressIsTakenAsPeopleWriteIt(t *testing.T) {
 	for text, want := range map[string]string{
-		"cloud": "cloud:10010", " cloud:443 ": "cloud:443", "https://cloud/": "cloud:10010", "WSS://cloud:1": "cloud:1", "192.0.2.1": "192.0.2.1:10010",
+		"cloud": "cloud:10010", " cloud:443 ": "cloud:443", "https://cloud/": "cloud:10010", "WSS://cloud:1": "cloud:1", "192.0.2.1": "192.0.2.1:10010", //nolint:gocritic // the spaces are what is tested
 		"::1": "[::1]:10010", "[::1]": "[::1]:10010", "[2001:db8::1]:7": "[2001:db8::1]:7", "https://[::1]:7": "[::1]:7",
 		"": "", "http://cloud": "", "cloud:0": "", "cloud:70000": "", "cloud:port": "", "cloud/path": "", "user@cloud": "",
 	} {

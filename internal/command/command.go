@@ -17,13 +17,13 @@ import (
 )
 
 // Main runs a program and returns its exit code. SIGTERM and SIGINT end the command's
-// context. validate names the mistakes in the root command's settings.
-func Main(root *cobra.Command, validate func() error) int {
+// context. settings points to what the root command's flags fill.
+func Main(root *cobra.Command, settings interface{ Validate() error }) int {
 	logging := flag.NewFlagSet("klog", flag.ContinueOnError)
 	klog.InitFlags(logging)
 	root.PersistentFlags().AddGoFlag(logging.Lookup("v"))
 	root.PersistentFlags().Lookup("v").Usage = "log verbosity, 0 to 10"
-	addFile(root, validate)
+	addFile(root, settings.Validate)
 	addPrintConfig(root)
 	root.Version = version.Get()
 	root.SetVersionTemplate("{{.Name}} {{.Version}}\n")

@@ -49,8 +49,8 @@ func TestFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 }
 
 func TestEveryMistakeInAFileIsNamed(t *testing.T) {
-	_, err := load(t, "nmae: x\nidle: secret\nname: [a]\non: true\non: false\n")
-	for _, want := range []string{`:1: "nmae": no such setting`, `:2: "idle": expected a value of type duration`, `:3: "name"`, `:5: "on": given twice`} {
+	_, err := load(t, "shade: x\nidle: secret\nname: [a]\non: true\non: false\n")
+	for _, want := range []string{`:1: "shade": no such setting`, `:2: "idle": expected a value of type duration`, `:3: "name"`, `:5: "on": given twice`} {
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%v does not say %q, or quotes a value", err, want)
 		}

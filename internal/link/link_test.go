@@ -45,7 +45,7 @@ func TestStreamsArriveWholeAndInOrderWithinThePeersLimit(t *testing.T) {
 				carry()
 			}
 		}
-		for carry() { //nolint:revive // the condition is the body
+		for carry() { // the condition is the body
 		}
 		for stream, frames := range sent {
 			if !slices.EqualFunc(got[stream], frames, func(a, b protocol.Encoded) bool { return bytes.Equal(a, b) }) {

@@ -25,7 +25,7 @@ type window struct {
 func (w *window) open() bool { return w.sent-w.acked < w.size }
 
 func (w *window) onSend(bytes int, now time.Time) {
-	w.sent += uint64(bytes)
+	w.sent += uint64(bytes) //nolint:gosec // a length
 	// Only a packet that fills the window is sure to be acknowledged at once.
 	if w.timedEnd == 0 && !w.open() {
 		w.timedEnd, w.timedAt = w.sent-ackEvery, now

@@ -68,7 +68,7 @@ func (e Encoded) Size() int {
 		return len(e)
 	}
 	size, _ := binary.Uvarint(e[1:])
-	return int(min(size, 1<<30)) + 1
+	return int(min(size, 1<<30)) + 1 //nolint:gosec // bounded right here
 }
 
 // Decode decodes a frame. One that is, or would grow, larger than limit is

@@ -36,7 +36,7 @@ func Diff(base, target []byte) []byte {
 			at, from, length = at-1, from-1, length+1
 		}
 		delta = appendLiteral(delta, target[done:at])
-		delta = binary.AppendUvarint(delta, uint64(length))
+		delta = binary.AppendUvarint(delta, uint64(length)) //nolint:gosec // a length
 		delta = binary.AppendVarint(delta, int64(from-baseEnd))
 		at += length
 		done, baseEnd = at, from+length
@@ -118,7 +118,7 @@ type blockIndex []int32
 func indexBlocks(base []byte) blockIndex {
 	blocks := len(base) / deltaBlock
 	index := make(blockIndex, 2<<bits.Len(uint(blocks)))
-	for i := range int32(blocks) {
+	for i := range int32(blocks) { //nolint:gosec // objects are bounded
 		index[index.slot(base[i*deltaBlock:])] = i
 	}
 	return index

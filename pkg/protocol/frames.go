@@ -231,7 +231,7 @@ type Certificate struct {
 	PEM []byte `cbor:"1,keyasint"`
 }
 
-// Renewal, on NoticeStream, is the node's next certificate for the link, for the same key.
+// Renewal is the node's next certificate for the link, for the same key. It comes on NoticeStream.
 type Renewal struct {
 	// Certificate is DER.
 	Certificate []byte `cbor:"1,keyasint"`

@@ -13,7 +13,7 @@ const (
 	MessageWindow = 8
 )
 
-// Message, on NoticeStream in either direction, is for a controller in the cloud or a module on the node.
+// Message is for a controller in the cloud or a module on the node. It travels on NoticeStream.
 type Message struct {
 	Module  string `cbor:"1,keyasint"`
 	Content []byte `cbor:"2,keyasint,omitempty"`

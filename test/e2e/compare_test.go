@@ -51,6 +51,10 @@ func canonical(answer api.Answer) string {
 	for _, document := range documents {
 		whole := api.Answer{Body: sortKeys(document)}
 		text, kind := string(whole.Body), whole.Get("kind").Str
+		// When a periodic bookmark comes is the server's choice.
+		if whole.Get("type").Str == "BOOKMARK" && !strings.Contains(text, metav1.InitialEventsAnnotationKey) {
+			continue
+		}
 		blank := func(part string) {
 			if part != "" {
 				text = strings.Replace(text, part, volatile.ReplaceAllStringFunc(part, func(found string) string { return found[:1] }), 1)

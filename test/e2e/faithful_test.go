@@ -190,6 +190,7 @@ func TestWatchEndsAtItsTimeoutAfterABookmark(t *testing.T) {
 
 func TestObjectsAtEtcdsLimitGetThrough(t *testing.T) {
 	s := newCluster(t)
+	s.Binaries = plainBinaries
 	edge := s.Edge(s.Cloud(), "edge")
 	// A built-in kind is stored as protobuf, so its JSON can be six times etcd's limit.
 	const size = 1_570_000

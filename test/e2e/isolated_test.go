@@ -65,6 +65,7 @@ func TestOneRequestsFailureDisturbsNoOther(t *testing.T) {
 
 func TestStalledNodeAndWatcherHoldNobodyUp(t *testing.T) {
 	s := newCluster(t)
+	s.Binaries = plainBinaries
 	cloud := s.Cloud()
 	healthy, stalled := s.Edge(cloud, "healthy"), s.Edge(cloud, "stalled")
 	maps := s.Path("configmaps")
@@ -77,10 +78,11 @@ func TestStalledNodeAndWatcherHoldNobodyUp(t *testing.T) {
 	s.Must(err)
 	defer asleep.Body.Close()
 
+	const size = 1_000_000
+	noise, want := workload.Noise(newRandom(5), 2*size), []string{"ADDED big", "ADDED small"}
 	stalled.Link.Set(faultlink.Conditions{Stalled: true})
-	random, want := newRandom(5), []string{"ADDED big", "ADDED small"}
-	for range 90 {
-		s.SetValue("big", workload.Noise(random, 1_000_000))
+	for i := range 90 {
+		s.Do(s.Cluster, http.MethodPatch, maps+"/big", `{"data":{"value":"`+noise[i%2*size:][:size]+`"}}`)
 		want = append(want, "MODIFIED big")
 		if s.Metric(cloud.Admin, "metarelay_cloud_drops_total", `"backlog"`) > 0 {
 			stalled.Link.Mend()

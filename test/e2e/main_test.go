@@ -7,6 +7,8 @@ import (
 	"log"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/metarelay/metarelay/test/internal/controlplane"
@@ -19,6 +21,8 @@ var (
 
 	sharedPlane *controlplane.Plane
 	binaries    relay.Binaries
+	// plainBinaries are for the tests that move so many bytes that the race detector would take minutes.
+	plainBinaries relay.Binaries
 )
 
 func TestMain(m *testing.M) {
@@ -38,6 +42,11 @@ func run(m *testing.M) (int, error) {
 	defer os.RemoveAll(dir)
 	if binaries, err = relay.Build(context.Background(), dir); err != nil {
 		return 0, err
+	}
+	if plainBinaries = binaries; slices.Contains(relay.BuildFlags(), "-race") {
+		if plainBinaries, err = relay.BuildPlain(context.Background(), filepath.Join(dir, "plain")); err != nil {
+			return 0, err
+		}
 	}
 	if sharedPlane, err = controlplane.Start(context.Background(), dir, log.Printf); err != nil {
 		return 0, err

@@ -94,8 +94,8 @@ var allFaults = []fault{
 	{"cloud drained", true, func(r *run, _ *node) {
 		r.restart(r.clouds[r.random.IntN(replicas)], func(p *process.Process) { r.Must(p.Stop()) })
 	}},
-	{"etcd compacted", true, func(r *run, _ *node) { r.withTruth(func() { r.Must(r.Plane.Compact(r.T.Context())) }) }},
-	{"apiserver restarted", true, func(r *run, _ *node) { r.withTruth(func() { r.Crash(r.Plane.APIServer) }) }},
+	{"etcd compacted", true, func(r *run, _ *node) { r.forgetting(func() { r.Must(r.Plane.Compact(r.T.Context())) }) }},
+	{"apiserver restarted", true, func(r *run, _ *node) { r.forgetting(func() { r.Crash(r.Plane.APIServer) }) }},
 }
 
 func (r *run) linger() { rest(r.T.Context(), time.Duration(50+r.random.IntN(700))*time.Millisecond) }
@@ -124,6 +124,14 @@ func (r *run) withTruth(do func()) {
 	r.learned, err = r.learn(ctx, r.Cluster, r.learned, marker)
 	r.Must(err)
 	do()
+}
+
+// forgetting does what destroys that history. The replicas' Leases move the cluster's version on meanwhile.
+func (r *run) forgetting(do func()) {
+	r.withTruth(func() {
+		do()
+		r.learned = r.Get(r.Cluster, r.collection).Version()
+	})
 }
 
 // settle waits until every watcher has the cluster's state. One that does not get there is left for the checker.

@@ -14,7 +14,7 @@ import (
 
 func main() {
 	config := cloud.DefaultConfig()
-	os.Exit(command.Main(newCommand(&config), func() error { return config.Validate() }))
+	os.Exit(command.Main(newCommand(&config), &config))
 }
 
 func newCommand(config *cloud.Config) *cobra.Command {

@@ -20,11 +20,11 @@ func NewCache[List runtime.Object](from Collection[List], example runtime.Object
 	// The informer stops its watch itself, and the functions with a context are newer than KubeEdge's client-go.
 	ctx := Quiet(context.Background())
 	return cache.NewSharedIndexInformer(&cache.ListWatch{
-		ListFunc: func(options metav1.ListOptions) (runtime.Object, error) { //nolint:staticcheck // see above
+		ListFunc: func(options metav1.ListOptions) (runtime.Object, error) {
 			options.LabelSelector = labels
 			return from.List(ctx, options)
 		},
-		WatchFunc: func(options metav1.ListOptions) (watch.Interface, error) { //nolint:staticcheck // see above
+		WatchFunc: func(options metav1.ListOptions) (watch.Interface, error) {
 			options.LabelSelector = labels
 			return from.Watch(ctx, options)
 		},

@@ -15,7 +15,7 @@ import (
 
 func main() {
 	config := edge.DefaultConfig()
-	os.Exit(command.Main(newCommand(&config), func() error { return config.Validate() }))
+	os.Exit(command.Main(newCommand(&config), &config))
 }
 
 func newCommand(config *edge.Config) *cobra.Command {

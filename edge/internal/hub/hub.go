@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -24,13 +23,7 @@ import (
 )
 
 const (
-	// Attempts begin between firstPause and maxPause apart, less a random part of up to half.
-	firstPause     = 250 * time.Millisecond
-	maxPause       = 14 * time.Second
 	attemptTimeout = maxPause
-	// steady is how long a connection must last for the pauses to start short again.
-	steady = time.Second
-
 	// maxUnread bounds the frames that are received and not yet taken. Beyond it, the cloud is held back.
 	maxUnread = 8 << 20
 )
@@ -138,29 +131,27 @@ func (h *Hub) Send(ctx context.Context, controller string, content []byte) error
 
 // Run connects until ctx ends. It fails only if a node without an identity is refused one.
 func (h *Hub) Run(ctx context.Context) error {
-	pause := firstPause
-	for turn := 0; ctx.Err() == nil; {
-		address, began := h.options.Addresses[turn%len(h.options.Addresses)], time.Now()
-		ws, err := h.connect(ctx, address)
-		switch {
+	plan := newSchedule(len(h.options.Addresses))
+	for ctx.Err() == nil {
+		address, began := h.options.Addresses[plan.turn], time.Now()
+		var next time.Time
+		switch ws, err := h.connect(ctx, address); {
 		case err == nil:
 			connected := time.Now()
 			h.serve(ctx, address, ws)
-			if time.Since(connected) > steady {
-				pause, began = firstPause, time.Now()
-			}
+			next = plan.afterLink(began, connected, time.Now())
 		case h.node.Load() == nil && refused(err):
 			return fmt.Errorf("cannot join the cloud at %s: %w", address, err)
 		case ctx.Err() == nil:
 			h.report(address, err)
-			turn++
+			// The node is offline only when no address is left to try.
+			if next = plan.afterFailure(began); !next.IsZero() {
+				h.options.Deliver(uplink.Inbound{State: &uplink.State{Problem: err.Error(), Refused: refused(err)}})
+			}
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(time.Until(began.Add(pause - rand.N(pause/2)))): //nolint:gosec // jitter
-		}
-		if turn%len(h.options.Addresses) == 0 || err == nil {
-			pause = min(2*pause, maxPause)
+		case <-time.After(time.Until(next)):
 		}
 	}
 	return nil
@@ -172,7 +163,6 @@ func (h *Hub) report(address string, err error) {
 		h.lastProblem = problem
 		klog.ErrorS(err, "Cannot connect to the cloud; trying on", "address", address)
 	}
-	h.options.Deliver(uplink.Inbound{State: &uplink.State{Problem: err.Error(), Refused: refused(err)}})
 }
 
 func (h *Hub) connect(ctx context.Context, address string) (*websocket.Conn, error) {

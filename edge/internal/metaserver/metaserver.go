@@ -55,7 +55,7 @@ type Server struct {
 	bodyBytes  atomic.Int64
 }
 
-var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")} //nolint:staticcheck // its fields have that type
+var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 
 // New returns a server.
 func New(options Options) *Server {

@@ -50,7 +50,7 @@ func (r *read) watch() error {
 	if seconds := r.options.TimeoutSeconds; seconds != nil && *seconds != 0 {
 		lifetime = time.Duration(max(min(*seconds, maxWatchSeconds), -1)) * time.Second
 	}
-	ctx, cancel := context.WithTimeout(r.call.ctx(), lifetime)
+	ctx, cancel := context.WithTimeout(r.ctx(), lifetime)
 	defer cancel()
 	go func() {
 		select {

@@ -19,6 +19,10 @@ func (m *Manager) Written(ctx context.Context, writes []protocol.Written) error 
 	for _, w := range writes {
 		touched = append(touched, m.touchedBy(w)...)
 	}
+	// None of them may go dormant while it catches up.
+	for _, v := range touched {
+		v.readers++
+	}
 	guarded, done := m.uplink.Guard(ctx, 0)
 	defer done()
 	limited, cancel := context.WithTimeout(guarded, writeWait)
@@ -32,6 +36,8 @@ func (m *Manager) Written(ctx context.Context, writes []protocol.Written) error 
 		} else {
 			v.stored.Needs = 0
 		}
+		v.readers--
+		v.startIdling()
 	}
 	m.mu.Unlock()
 	if behind == nil {

@@ -191,6 +191,10 @@ func (l *Link) carry(c *connection, from, to net.Conn) {
 		for to == c.node && l.conditions.Load().Stalled && c.sleep(10*time.Millisecond) { //nolint:revive // the sleep is the body
 		}
 		conditions := l.conditions.Load()
+		// What a stalled link has held back must not slip through as it is cut.
+		if conditions.Down {
+			c.close()
+		}
 		if conditions.Silent {
 			c.dead.Store(true)
 		}

@@ -31,8 +31,17 @@ func BuildFlags() []string {
 // Build builds the programs into dir.
 // METARELAY_CLOUD and METARELAY_EDGE name other builds to use instead.
 func Build(ctx context.Context, dir string) (Binaries, error) {
+	return build(ctx, dir, nil, BuildFlags())
+}
+
+// BuildPlain is Build as for a release, without the race detector.
+func BuildPlain(ctx context.Context, dir string) (Binaries, error) {
+	return build(ctx, dir, []string{"CGO_ENABLED=0"}, []string{"build", "-ldflags=-w"})
+}
+
+func build(ctx context.Context, dir string, env, args []string) (Binaries, error) {
 	b := Binaries{os.Getenv("METARELAY_CLOUD"), os.Getenv("METARELAY_EDGE")}
-	args := append(BuildFlags(), "-o", dir+"/")
+	args = append(args, "-o", dir+"/")
 	if b.Cloud != "" && b.Edge != "" {
 		return b, nil
 	}
@@ -42,7 +51,7 @@ func Build(ctx context.Context, dir string) (Binaries, error) {
 	if b.Edge == "" {
 		b.Edge, args = filepath.Join(dir, "metarelay-edge"), append(args, "./edge/cmd/metarelay-edge")
 	}
-	return b, tools.Run(ctx, tools.Root(), nil, "go", args...)
+	return b, tools.Run(ctx, tools.Root(), env, "go", args...)
 }
 
 // raceOptions spare each clean exit the detector's default sleep.

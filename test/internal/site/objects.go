@@ -99,7 +99,7 @@ func (s *Site) Reissue(token string, expires time.Time) string {
 	s.T.Helper()
 	key, err := keyutil.PrivateKeyFromFile(filepath.Join(s.Plane.Dir, "sa.key"))
 	s.Must(err)
-	parsed, err := jose.ParseSigned(token, []jose.SignatureAlgorithm{jose.ES256})
+	parsed, err := jose.ParseSignedCompact(token, []jose.SignatureAlgorithm{jose.ES256})
 	s.Must(err)
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: jose.JSONWebKey{Key: key, KeyID: parsed.Signatures[0].Header.KeyID}}, nil)
 	s.Must(err)
