@@ -118,7 +118,7 @@ func (r *replica) assemble() (err error) {
 	election := leader.Election{Timing: r.timing(), Leases: r.kube.Leases, Namespace: r.SystemNamespace, Identity: r.name}
 	status := &http.Server{Handler: admin.Handler(admin.Options{
 		Registry: r.registry, Pprof: r.Pprof,
-		Ready: []admin.Check{{Name: "apiserver", Probe: all.catalog.Reachable}, {Name: "shutdown", Probe: r.hub.Admitting}},
+		Ready: []admin.Check{{Name: "apiserver", Probe: all.catalog.Reachable}, {Name: "secrets", Probe: r.authority.Synced}, {Name: "shutdown", Probe: r.hub.Admitting}},
 	})}
 
 	toHub.Serve(r.hub.Deliver, func(ctx context.Context) error {

@@ -183,7 +183,8 @@ func (n *node) assemble() error {
 		klog.InfoS("Serving the Kubernetes API", "address", n.securePort.Addr().String(), "views", len(n.stored))
 		return serve.All(ctx, n.store.Run, documents.Run, guard.Run, views.Run, office.Run, report.Run,
 			func(ctx context.Context) error { return certificates.Run(ctx, up) },
-			serve.On(n.securePort, secure()), serve.On(n.podPort, secure()), serve.On(n.plainPort, plain), serve.On(n.adminPort, &http.Server{Handler: pages}))
+			serve.On(serve.Gathering(n.securePort, secure())), serve.On(serve.Gathering(n.podPort, secure())),
+			serve.On(n.plainPort, plain), serve.On(n.adminPort, &http.Server{Handler: pages}))
 	})
 	return nil
 }

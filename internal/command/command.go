@@ -25,11 +25,13 @@ func Main(root *cobra.Command, settings interface{ Validate() error }) int {
 	root.PersistentFlags().Lookup("v").Usage = "log verbosity, 0 to 10"
 	addFile(root, settings.Validate)
 	addPrintConfig(root)
+	// No template is set: one would keep every unused method in the program, and in its memory.
 	root.Version = version.Get()
-	root.SetVersionTemplate("{{.Name}} {{.Version}}\n")
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the release", Args: cobra.NoArgs,
-		Run: func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), root.Name(), root.Version) },
+		Run: func(cmd *cobra.Command, _ []string) {
+			fmt.Fprintln(cmd.OutOrStdout(), root.Name(), "version", root.Version)
+		},
 	})
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {

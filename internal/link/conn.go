@@ -113,12 +113,27 @@ func (c *Conn) Run(ctx context.Context) error {
 func (c *Conn) Send(stream uint64, frame protocol.Encoded, sent chan<- struct{}) (shed uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.queue.push(stream, queued{frame, sent})
+	c.signal()
+	return c.push(stream, queued{frame, sent})
+}
+
+// SendWithin is Send for a frame that may wait so long for others to share its packet.
+func (c *Conn) SendWithin(wait time.Duration, stream uint64, frame protocol.Encoded) (shed uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// A frame that is queued already has a wake-up coming.
+	if c.queue.size == 0 {
+		time.AfterFunc(wait, c.signal)
+	}
+	return c.push(stream, queued{frame: frame})
+}
+
+func (c *Conn) push(stream uint64, frame queued) (shed uint64) {
+	c.queue.push(stream, frame)
 	if l := c.queue.longest(MaxBacklog); l != nil {
 		shed = l.stream
 		c.queue.drop(shed)
 	}
-	c.signal()
 	return shed
 }
 

@@ -33,10 +33,11 @@ var (
 	// Headers and selectors come from callers, who may send any bytes.
 	decoding = must(cbor.DecOptions{UTF8: cbor.UTF8DecodeInvalid, IndefLength: cbor.IndefLengthForbidden}.DecMode())
 
-	compressor = sync.OnceValue(func() *zstd.Encoder {
-		return must(zstd.NewWriter(nil, zstd.WithEncoderCRC(false), zstd.WithWindowSize(zstdWindow),
-			zstd.WithLowerEncoderMem(true), zstd.WithEncoderConcurrency(min(runtime.GOMAXPROCS(0), 8))))
-	})
+	// A compressor takes megabytes, which a node that seldom needs one gets back. compressing bounds their number.
+	compressors = sync.Pool{New: func() any {
+		return must(zstd.NewWriter(nil, zstd.WithEncoderCRC(false), zstd.WithWindowSize(zstdWindow), zstd.WithLowerEncoderMem(true), zstd.WithEncoderConcurrency(1)))
+	}}
+	compressing  = make(chan struct{}, min(runtime.GOMAXPROCS(0), 8))
 	decompressor = sync.OnceValue(func() *zstd.Decoder {
 		return must(zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxMemory(MaxDownstream)))
 	})
@@ -55,11 +56,19 @@ func Encode(f Frame) Encoded {
 	body := must(encoding.Marshal(f))
 	if len(body) >= compressFrom {
 		head := binary.AppendUvarint([]byte{f.tag() | compressedBit}, uint64(len(body)))
-		if packed := compressor().EncodeAll(body, head); len(packed) <= len(body) {
+		if packed := compress(body, head); len(packed) <= len(body) {
 			return packed
 		}
 	}
 	return append(append(make(Encoded, 0, 1+len(body)), f.tag()), body...)
+}
+
+func compress(body, onto []byte) []byte {
+	compressing <- struct{}{}
+	defer func() { <-compressing }()
+	compressor, _ := compressors.Get().(*zstd.Encoder)
+	defer compressors.Put(compressor)
+	return compressor.EncodeAll(body, onto)
 }
 
 // Size is the length of the frame once decompressed, as the frame declares it.

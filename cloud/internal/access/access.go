@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
@@ -32,11 +33,12 @@ const reviewRate, reviewBurst = 50, 500
 // Reviewer answers nodes' questions, and watches over their grants.
 type Reviewer struct {
 	// Fixed.
-	cluster   *cluster.Cluster
-	center    *dynamiccontroller.HandlerCenter
-	key       func() []byte
-	reviews   *limit.PerClient
-	decisions *decisions
+	cluster    *cluster.Cluster
+	center     *dynamiccontroller.HandlerCenter
+	key        func() []byte
+	reviews    *limit.PerClient
+	decisions  *decisions
+	confirming *semaphore.Weighted
 
 	// blind has the places where the cloud may not read bound objects.
 	blind *lru.Cache
@@ -52,7 +54,8 @@ type Reviewer struct {
 func NewReviewer(c *cluster.Cluster, center *dynamiccontroller.HandlerCenter, key func() []byte) *Reviewer {
 	return &Reviewer{
 		cluster: c, center: center, key: key, decisions: newDecisions(c), reviews: limit.NewPerClient(reviewRate, reviewBurst),
-		blind: lru.New(maxBlind), rights: map[rightKey]*right{}, bindings: map[binding]map[*holder]struct{}{},
+		blind: lru.New(maxBlind), confirming: semaphore.NewWeighted(pollUpTo),
+		rights: map[rightKey]*right{}, bindings: map[binding]map[*holder]struct{}{},
 	}
 }
 

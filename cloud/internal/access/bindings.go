@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/klog/v2"
 
+	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/internal/satoken"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -78,20 +79,40 @@ func (b binding) judge(object *record.Record) error {
 
 func (r *Reviewer) checkBindings(ctx context.Context, node string, c caller) error {
 	for _, b := range bindingsOf(node, c) {
-		r.mu.Lock()
-		fine := r.bindings[b] != nil
-		r.mu.Unlock()
-		if !fine {
-			r.center.Peek(b.place().gvr(), b.namespace, func(objects map[string]*record.Record, _ uint64) { fine = b.judge(objects[b.key()]) == nil })
-		}
-		if fine {
-			continue
-		}
-		if err := r.confirm(ctx, b); err != nil {
+		if err := r.checkBinding(ctx, b); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// checkBinding asks for few objects at a time. When a fleet reconnects, those who
+// have had to wait find that another has asked already, or start an informer.
+func (r *Reviewer) checkBinding(ctx context.Context, b binding) error {
+	if r.knownFine(b, r.center.Peek) {
+		return nil
+	}
+	if !r.confirming.TryAcquire(1) {
+		if err := r.confirming.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		if r.knownFine(b, r.center.Inspect) {
+			r.confirming.Release(1)
+			return nil
+		}
+	}
+	defer r.confirming.Release(1)
+	return r.confirm(ctx, b)
+}
+
+func (r *Reviewer) knownFine(b binding, look func(schema.GroupVersionResource, string, dynamiccontroller.Look)) bool {
+	r.mu.Lock()
+	fine := r.bindings[b] != nil
+	r.mu.Unlock()
+	if !fine {
+		look(b.place().gvr(), b.namespace, func(objects map[string]*record.Record, _ uint64) { fine = b.judge(objects[b.key()]) == nil })
+	}
+	return fine
 }
 
 // confirm asks the apiserver itself, as an informer may not have a new object yet.

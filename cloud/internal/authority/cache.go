@@ -2,6 +2,7 @@ package authority
 
 import (
 	"context"
+	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -34,6 +35,14 @@ func (a *Authority) Run(ctx context.Context, recheck func(node string)) error {
 	}
 	<-ctx.Done()
 	return nil
+}
+
+// Synced returns an error until the cache is filled. Without it, a revocation would go unnoticed.
+func (a *Authority) Synced() error {
+	if a.cache.HasSynced() {
+		return nil
+	}
+	return fmt.Errorf("the Secrets in %s have not been read yet: that takes permission to list and watch them", a.options.Namespace)
 }
 
 // cached returns nil for a Secret that the cache does not have.

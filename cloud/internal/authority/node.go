@@ -1,6 +1,7 @@
 package authority
 
 import (
+	"cmp"
 	"context"
 	"crypto"
 	"crypto/rand"
@@ -12,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"k8s.io/client-go/tools/cache"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -170,6 +173,10 @@ func (a *Authority) Admit(ctx context.Context, cert *x509.Certificate) error {
 	}
 	if time.Since(cert.NotAfter) > a.options.NodeGrace {
 		return Denial(fmt.Sprintf("the node's certificate expired at %s, more than %s ago", cert.NotAfter.Format(time.RFC3339), a.options.NodeGrace))
+	}
+	// A fleet that finds a replica just started must not be looked up node by node.
+	if !a.cache.HasSynced() && !cache.WaitForCacheSync(ctx.Done(), a.cache.HasSynced) {
+		return cmp.Or(a.Synced(), ctx.Err())
 	}
 	want := Node{Name: cert.Subject.CommonName, pin: protocol.Pin(cert)}
 	if known := a.cached(ObjectName(want.Name)); known != nil && nodeOf(known) == want {

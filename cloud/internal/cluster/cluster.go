@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/singleflight"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -34,6 +35,7 @@ type Cluster struct {
 	// Leases has a rate limit of its own, so that a busy replica still renews its Leases in time.
 	Leases coordinationv1.LeasesGetter
 
+	asking  singleflight.Group
 	mu      sync.Mutex
 	readyAt time.Time
 }
@@ -121,6 +123,15 @@ func (c *Cluster) Ready(ctx context.Context) error {
 	if recent {
 		return nil
 	}
+	select {
+	case answer := <-c.asking.DoChan("", func() (any, error) { return nil, c.askReady(context.WithoutCancel(ctx)) }):
+		return answer.Err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (c *Cluster) askReady(ctx context.Context) error {
 	asked := time.Now()
 	_, err := c.Get(ctx, "/readyz", nil, 1<<20)
 	if apierrors.IsInternalError(err) {

@@ -157,8 +157,16 @@ func (h *CommonResourceEventHandler) await(ctx context.Context, met func() bool)
 	case <-h.done:
 		return h.err
 	case <-ctx.Done():
-		_ = h.do(func() { h.waiters = slices.DeleteFunc(h.waiters, func(other *waiter) bool { return other == w }) }) // an ended handler has no waiters
-		return ctx.Err()
+		// On a busy replica the time may be up although the condition was met at once.
+		err := ctx.Err()
+		_ = h.do(func() { // an ended handler has no waiters
+			if i := slices.Index(h.waiters, w); i >= 0 {
+				h.waiters = slices.Delete(h.waiters, i, i+1)
+			} else {
+				err = nil
+			}
+		})
+		return err
 	}
 }
 

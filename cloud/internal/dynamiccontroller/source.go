@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic/dynamicinformer"
@@ -51,6 +52,10 @@ type source struct {
 	// nudge asks for a bookmark soon, and abandon for the end of the history.
 	nudge, abandon chan struct{}
 
+	// reached is the last version that the cluster was found at. It is guarded by asking.
+	reached uint64
+	asking  *semaphore.Weighted
+
 	// mu is held while a step is numbered and handed over.
 	mu   sync.Mutex
 	last uint64
@@ -59,8 +64,20 @@ type source struct {
 func newSource(from api) *source {
 	return &source{
 		api: from, steps: make(chan *step, stepBuffer), slots: make(chan struct{}, stepBuffer),
-		nudge: make(chan struct{}, 1), abandon: make(chan struct{}, 1),
+		asking: semaphore.NewWeighted(1), nudge: make(chan struct{}, 1), abandon: make(chan struct{}, 1),
 	}
+}
+
+// clusterReached says whether the cluster is as far as a version. One answer serves all the nodes that come from another replica at once.
+func (s *source) clusterReached(ctx context.Context, version uint64) (reached bool, err error) {
+	if err := s.asking.Acquire(ctx, 1); err != nil {
+		return false, err
+	}
+	defer s.asking.Release(1)
+	if s.reached < version {
+		s.reached, err = s.api.current(ctx)
+	}
+	return s.reached >= version, err
 }
 
 func (s *source) run(ctx context.Context) {

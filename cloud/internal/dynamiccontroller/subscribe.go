@@ -137,7 +137,7 @@ func (h *CommonResourceEventHandler) reach(ctx context.Context, version uint64) 
 	if err := within(lagGrace); !errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
-	if current, err := h.source.api.current(ctx); err != nil || current < version {
+	if reached, err := h.source.clusterReached(ctx, version); !reached {
 		return err
 	}
 	signal(h.source.nudge)

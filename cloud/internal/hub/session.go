@@ -115,13 +115,19 @@ func (s *session) account(stream uint64, frame protocol.Frame, size int) (opens 
 
 var fellBehind = protocol.Encode(&protocol.Refusal{Reason: protocol.Interrupted, Message: "the node fell too far behind"})
 
-func (s *session) send(stream uint64, d *exchange.Delivery) {
+func (s *session) send(stream uint64, d *exchange.Delivery, gather bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if state, open := s.streams[stream]; stream != protocol.NoticeStream && (!open || state.muted) {
 		return
 	}
-	for shed := s.conn.Send(stream, d.Frame, d.Sent); shed != 0; shed = s.conn.Send(shed, fellBehind, nil) {
+	var shed uint64
+	if gather {
+		shed = s.conn.SendWithin(gatherTime, stream, d.Frame)
+	} else {
+		shed = s.conn.Send(stream, d.Frame, d.Sent)
+	}
+	for ; shed != 0; shed = s.conn.Send(shed, fellBehind, nil) {
 		if shed == protocol.NoticeStream { // which has no catching up
 			s.stop(link.ErrBacklog)
 			return
@@ -136,7 +142,7 @@ func (s *session) send(stream uint64, d *exchange.Delivery) {
 }
 
 func (s *session) notify(frame protocol.Encoded) {
-	s.send(protocol.NoticeStream, &exchange.Delivery{Frame: frame})
+	s.send(protocol.NoticeStream, &exchange.Delivery{Frame: frame}, false)
 }
 
 func (s *session) mute(stream uint64) {

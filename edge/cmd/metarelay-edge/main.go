@@ -4,6 +4,7 @@ package main
 import (
 	"errors"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -13,7 +14,13 @@ import (
 	"github.com/metarelay/metarelay/pkg/messagelayer"
 )
 
+// gcPercent trades a little processor time for memory, which small boards lack. Most of the heap is JSON, which the collector need not read.
+const gcPercent = 40
+
 func main() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	config := edge.DefaultConfig()
 	os.Exit(command.Main(newCommand(&config), &config))
 }

@@ -20,6 +20,7 @@ import (
 
 	"github.com/metarelay/metarelay/edge/internal/render"
 	"github.com/metarelay/metarelay/edge/internal/view"
+	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -28,6 +29,8 @@ const (
 	stallTimeout = 2 * time.Minute
 	// gzipFrom is the apiserver's threshold.
 	gzipFrom = 128 << 10
+	// gatherFrom is the size from which fewer writes gain more than their wait loses.
+	gatherFrom = 1 << 20
 )
 
 func status(code int32, reason metav1.StatusReason, message string) *apierrors.StatusError {
@@ -113,6 +116,9 @@ var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 64<<10
 func (c *call) respond(code int, contentType string, body render.Pieces) {
 	header := c.w.Header()
 	header.Set("Content-Type", contentType)
+	if body.Len() > gatherFrom {
+		defer serve.Gather(c.ctx())()
+	}
 	var to io.Writer = patientWriter{c.w}
 	if size := body.Len(); size > gzipFrom && c.gzipPays() {
 		header.Set("Content-Encoding", "gzip")

@@ -100,7 +100,7 @@ func (s *Site) Watchover(p *process.Process) {
 				s.T.Errorf("%s: %.6000s", p.Log, output[at:])
 			}
 		}
-		if s.T.Failed() {
+		if _, isTest := s.T.(*testing.T); isTest && s.T.Failed() {
 			s.T.Logf("%s ends:\n%s", p.Log, p.Tail(25))
 		}
 	})
