@@ -47,7 +47,7 @@ test: ## Run the unit and end-to-end tests, against a real kube-apiserver
 
 test-packaging: ## Test the chart, the monitoring files, dist, go install, and the build for KubeEdge
 	@$(TOOL) etcd kube-apiserver kube-controller-manager helm prometheus >/dev/null
-	$(GO) test -tags=packaging -count=1 -timeout=30m $(TEST_FLAGS) ./test/packaging
+	$(GO) test -tags=packaging -count=1 -timeout=30m ./test/packaging $(TEST_FLAGS)
 
 soak: ## Run the fault suite for long (SOAK_FAULTS=500, SEED=n)
 	$(GO) test -count=1 -timeout=0 -v -run=TestPromisesHoldUnderFaults ./test/robustness -faults=$(SOAK_FAULTS) $(if $(SEED),-seed=$(SEED))

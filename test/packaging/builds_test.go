@@ -26,10 +26,10 @@ var archs = flag.String("archs", runtime.GOARCH, "what `make dist` builds; each 
 func TestDistIsStaticCheckedAndRelays(t *testing.T) {
 	t.Parallel()
 	s := site.New(t, nil, relay.Binaries{})
-	s.Must(tools.Run(t.Context(), tools.Root(), nil, "make", "dist", "DIST="+s.Dir, "ARCHS="+*archs, "VERSION=v1.2.3"))
+	s.Must(tools.Run(t.Context(), tools.Root(), nil, "make", "dist", "DIST="+s.Dir, "ARCHS="+strings.ReplaceAll(*archs, ",", " "), "VERSION=v1.2.3"))
 	sums, err := os.ReadFile(filepath.Join(s.Dir, "SHA256SUMS"))
 	s.Must(err)
-	for arch := range strings.FieldsSeq(*archs) {
+	for arch := range strings.SplitSeq(*archs, ",") {
 		for _, name := range []string{"metarelay-cloud-linux-" + arch, "metarelay-edge-linux-" + arch} {
 			content, err := os.ReadFile(filepath.Join(s.Dir, name))
 			s.Must(err)
