@@ -17,7 +17,6 @@ import (
 
 	"github.com/coder/websocket"
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/time/rate"
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/authority"
@@ -31,13 +30,7 @@ import (
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
-const (
-	maxHeaderBytes = 16 << 10
-	// Beyond busyRate deliveries a second, events for several nodes wait up to gatherTime. Then many
-	// share one packet, and one commit on the node, which each cost more than an event does.
-	busyRate   = 2000
-	gatherTime = 50 * time.Millisecond
-)
+const maxHeaderBytes = 16 << 10
 
 var errReplaced = errors.New("the node connected again")
 
@@ -58,7 +51,7 @@ type Hub struct {
 	count   func(received, sent int)
 	dropped func(link.DropReason)
 	changed func(node string)
-	prompt  *rate.Limiter
+	flood   flood
 	joins   *limit.PerClient
 
 	mu          sync.RWMutex
@@ -74,7 +67,7 @@ type Hub struct {
 func New(options Options) *Hub {
 	h := &Hub{
 		Options: options, changed: func(string) {}, joins: limit.NewPerClient(joinRate, joinBurst),
-		prompt: rate.NewLimiter(busyRate, busyRate), sessions: map[uint64]*session{}, byNode: map[string]*session{},
+		flood: newFlood(), sessions: map[uint64]*session{}, byNode: map[string]*session{},
 	}
 	h.registerMetrics(options.Registry)
 	return h
@@ -111,13 +104,7 @@ func (h *Hub) Deliver(d exchange.Delivery) {
 			s.notify(d.Frame)
 		}
 	}
-	gather := false
-	if now := time.Now(); len(d.To) > 1 {
-		// What waits counts too, so that a flood is gathered for as long as it lasts.
-		if gather = !h.prompt.AllowN(now, min(len(d.To), busyRate)); gather {
-			h.prompt.AllowN(now, int(h.prompt.TokensAt(now)))
-		}
-	}
+	gather := h.flood.gathers(time.Now(), len(d.To))
 	for _, to := range d.To {
 		if s := h.sessions[to.Session]; s != nil {
 			s.send(to.Stream, &d, gather)
