@@ -26,6 +26,8 @@ const (
 	// MaxBacklog bounds what waits to be sent on one link, besides each stream's
 	// current and newest frame.
 	MaxBacklog = 16 << 20
+	// maxNotices is the notice stream's own bound, since the link cannot go on without it. It fits eight modules' full windows.
+	maxNotices = 8 * protocol.MessageWindow * protocol.MaxMessage
 
 	// A probe pings a peer that has been quiet for probeAfter, and calls the link
 	// stalled if nothing comes within stallAfter.

@@ -189,3 +189,15 @@ func FuzzAssembler(f *testing.F) {
 		}
 	})
 }
+
+func TestNoticesHaveABoundOfTheirOwn(t *testing.T) {
+	c, megabyte, taken := &Conn{wake: make(chan struct{}, 1), queue: sendQueue{lanes: map[uint64]*lane{}}}, make([]byte, 1<<20), 0
+	c.Send(2, megabyte, nil)
+	c.Send(2, megabyte, nil)
+	for c.Send(protocol.NoticeStream, megabyte, nil) == 0 {
+		taken++
+	}
+	if taken != maxNotices>>20 || c.queue.lanes[2] == nil {
+		t.Errorf("%d MiB of notices were taken, or they cost a view its backlog", taken)
+	}
+}

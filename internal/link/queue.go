@@ -74,6 +74,12 @@ func (q *sendQueue) longest(limit int) *lane {
 	var longest *lane
 	total := 0
 	for _, l := range q.turns {
+		if l.stream == protocol.NoticeStream {
+			if l.backlog() > maxNotices {
+				return l
+			}
+			continue
+		}
 		total += l.backlog()
 		if longest == nil || l.backlog() > longest.backlog() {
 			longest = l

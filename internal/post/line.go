@@ -55,6 +55,7 @@ func (l *Line) Send(ctx context.Context, module string, content []byte) error {
 	if l == nil {
 		return ErrNotConnected
 	}
+	defer l.office.sending(ctx)()
 	sent := unanswered{window: l.window(module), problem: make(chan string, 1)}
 	select {
 	case sent.window <- struct{}{}:

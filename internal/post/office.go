@@ -18,6 +18,10 @@ import (
 const (
 	promptMessages = 64
 	promptBytes    = 1 << 20
+	// While its handler itself waits for a receipt, it must hold nobody back, or two could
+	// wait for each other for ever. Then it takes this much, and refuses the rest.
+	maxMessages = 4096
+	maxBytes    = 16 << 20
 )
 
 // Handler gets a module's messages: each peer's one at a time and in order, different peers' concurrently.
@@ -43,6 +47,8 @@ type mailbox struct {
 	bytes   int
 	// owed counts the letters whose receipt is held back.
 	owed int
+	// sending counts the sends that its handler is in.
+	sending int
 }
 
 type letter struct {
@@ -87,10 +93,10 @@ func (o *Office) accept(to address, content []byte, receipt func()) error {
 		box = &mailbox{}
 		o.boxes[to] = box
 		o.handling.Go(func() { o.empty(to, box) })
-	case box.owed >= protocol.MessageWindow:
+	case box.owed >= protocol.MessageWindow || len(box.letters) >= maxMessages || box.bytes >= maxBytes:
 		return fmt.Errorf("%q has too many messages waiting", to.module)
 	}
-	if len(box.letters) < promptMessages && box.bytes < promptBytes {
+	if box.sending > 0 || len(box.letters) < promptMessages && box.bytes < promptBytes {
 		receipt()
 		receipt = nil
 	} else {
@@ -115,15 +121,41 @@ func (o *Office) empty(to address, box *mailbox) {
 			next.receipt()
 		}
 		o.mu.Unlock()
-		o.handOver(to, next.content)
+		o.handOver(context.WithValue(o.ctx, mailboxKey{o}, box), to, next.content)
 	}
 }
 
-func (o *Office) handOver(to address, content []byte) {
+// mailboxKey finds, in a handler's context, the mailbox that it is emptying.
+type mailboxKey struct{ office *Office }
+
+// sending gives the receipts that a handler's mailbox owes, and has it owe none until done is called.
+func (o *Office) sending(ctx context.Context) (done func()) {
+	box, ok := ctx.Value(mailboxKey{o}).(*mailbox)
+	if !ok {
+		return func() {}
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	box.sending++
+	for i := len(box.letters) - 1; box.owed > 0; i-- {
+		if held := &box.letters[i]; held.receipt != nil {
+			held.receipt()
+			held.receipt = nil
+			box.owed--
+		}
+	}
+	return func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		box.sending--
+	}
+}
+
+func (o *Office) handOver(ctx context.Context, to address, content []byte) {
 	defer func() {
 		if recover() != nil {
 			klog.ErrorS(nil, "A message caused a panic in its handler", "module", to.module, "peer", to.peer, "stack", string(debug.Stack()))
 		}
 	}()
-	o.handlers[to.module](o.ctx, to.peer, content)
+	o.handlers[to.module](ctx, to.peer, content)
 }

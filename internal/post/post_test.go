@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -121,6 +122,37 @@ func TestPeerThatIgnoresTheWindowIsRefused(t *testing.T) {
 		}
 		if taken > promptMessages+protocol.MessageWindow+1 {
 			t.Errorf("the mailbox took %d messages", taken)
+		}
+	})
+}
+
+func TestHandlersWithFullMailboxesStillAnswerEachOther(t *testing.T) {
+	const count = 500
+	synctest.Test(t, func(t *testing.T) {
+		offices, gate := []*Office{NewOffice(), NewOffice()}, make(chan struct{})
+		var lines [2]*Line
+		var answers atomic.Int64
+		for i, o := range offices {
+			o.Handle("echo", func(ctx context.Context, _ string, content []byte) {
+				if <-gate; len(content) == 0 {
+					answers.Add(1)
+				} else if err := lines[i].Send(ctx, "echo", nil); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		lines[0], lines[1] = connect(t, offices[0], offices[1])
+		for _, line := range lines {
+			go func() {
+				for range count {
+					_ = line.Send(t.Context(), "echo", []byte("ping")) // the count tells
+				}
+			}()
+		}
+		synctest.Wait()
+		close(gate)
+		if synctest.Wait(); answers.Load() != int64(2*count) {
+			t.Errorf("%d of %d messages were answered", answers.Load(), 2*count)
 		}
 	})
 }

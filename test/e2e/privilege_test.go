@@ -214,7 +214,11 @@ func TestTokensThatExpireOrRotateInAnOutageWorkUntilItEnds(t *testing.T) {
 	for _, token := range []string{forged, longDead, s.Token(account.Name, `"audiences":["vault"]`), ""} {
 		s.ExpectStatus(edge.API.As(token).Get(t.Context(), maps), http.StatusUnauthorized)
 	}
+	lapsed, valid := s.Watch(edge.API.As(expiring), maps), s.Watch(edge.API.As(unseen), maps)
 	s.Mend(edge)
+	s.Until("the expired token's watch to end", lapsed.Ended)
+	s.ConfigMap("later")
+	s.ExpectEvents(valid, "ADDED later")
 	awaitCode(s, edge.API.As(expiring), maps, http.StatusUnauthorized)
 	s.Get(edge.API.As(unseen), maps)
 }

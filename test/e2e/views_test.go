@@ -1,8 +1,11 @@
 package e2e
 
 import (
+	"database/sql"
+	"errors"
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -114,4 +117,19 @@ func TestConfiguredViewsAreHeldWithoutAReader(t *testing.T) {
 	s.Until("the change", func() bool { return s.Metric(edge.Admin, "metarelay_edge_view_bytes") > commits })
 	s.Cut(edge)
 	s.ExpectNames(edge.Plain, s.Path("configmaps?labelSelector=tier%3Dweb"), "a")
+}
+
+func TestViewWhoseRightsHaveLapsedLeavesTheDisk(t *testing.T) {
+	s, _, edge := newRelay(t, "--view-idle-time=10ms", "--resync-period=500ms")
+	s.Get(edge.API, s.Path("secrets"))
+	s.AwaitMetric(edge.Admin, 1, "metarelay_edge_views", "dormant")
+	// Without its grants the node is as it would be after they have expired.
+	s.Must(edge.Stop())
+	db, err := sql.Open("sqlite", filepath.Join(edge.DataDir, "metarelay.db"))
+	s.Must(err)
+	_, err = db.ExecContext(t.Context(), "DELETE FROM entries WHERE kind = 'right'")
+	s.Must(errors.Join(err, db.Close()))
+	s.Start(edge.Process)
+	s.Until("the view to go", func() bool { return strings.Contains(edge.Output(), "nobody on this node may read") })
+	s.AwaitMetric(edge.Admin, 0, "metarelay_edge_views")
 }

@@ -42,19 +42,23 @@ type Reviewer struct {
 
 	// blind has the places where the cloud may not read bound objects.
 	blind *lru.Cache
+	// withdrawn has the standing rights that were found to have changed.
+	withdrawn *lru.Cache
 
 	mu       sync.Mutex
 	rights   map[rightKey]*right
 	bindings map[binding]map[*holder]struct{}
 	// sweeps counts the changes of RBAC that have been noticed.
 	sweeps int
+	// endings counts the bound objects that were found to be gone.
+	endings int
 }
 
 // NewReviewer returns a reviewer that signs with a key which all replicas share.
 func NewReviewer(c *cluster.Cluster, center *dynamiccontroller.HandlerCenter, key func() []byte) *Reviewer {
 	return &Reviewer{
 		cluster: c, center: center, key: key, decisions: newDecisions(c), reviews: limit.NewPerClient(reviewRate, reviewBurst),
-		blind: lru.New(maxBlind), confirming: semaphore.NewWeighted(pollUpTo),
+		blind: lru.New(maxBlind), withdrawn: lru.New(maxDecisions), confirming: semaphore.NewWeighted(pollUpTo),
 		rights: map[rightKey]*right{}, bindings: map[binding]map[*holder]struct{}{},
 	}
 }
@@ -113,10 +117,6 @@ func (r *Reviewer) authenticate(s *exchange.Stream, token string) (c claims, aud
 	if err = r.checkBindings(ctx, s.Node, c.Caller); protocol.CallerGone.Is(err) {
 		klog.InfoS("Refused a token", "node", s.Node, "user", c.Caller.User.Name, "reason", err.Error())
 		return claims{}, nil, nil
-	}
-	// A grant that ends with its pod can outlast any outage.
-	if _, blind := r.blindAt(place{"pods", c.Caller.Namespace}); !blind && len(c.Caller.Bound) > 1 && c.Caller.Bound[1].Resource == "pods" {
-		c.Expires = 0
 	}
 	return c, review.Status.Audiences, err
 }

@@ -77,6 +77,48 @@ func (b binding) judge(object *record.Record) error {
 	return nil
 }
 
+// bind makes a holder end with the objects that its grant is bound to, if they are there.
+func (r *Reviewer) bind(h *holder) error {
+	s := h.stream
+	r.mu.Lock()
+	// An object counts as fine while it has holders, so none may join those of one that was found gone meanwhile.
+	for checkedAt := -1; checkedAt != r.endings; {
+		checkedAt = r.endings
+		r.mu.Unlock()
+		if err := r.checkBindings(s.Context(), s.Node, h.claims.Caller); err != nil {
+			return err
+		}
+		r.mu.Lock()
+	}
+	defer r.mu.Unlock()
+	for _, b := range bindingsOf(s.Node, h.claims.Caller) {
+		if r.bindings[b] == nil {
+			r.bindings[b] = map[*holder]struct{}{}
+		}
+		r.bindings[b][h] = struct{}{}
+		context.AfterFunc(s.Context(), func() {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			if delete(r.bindings[b], h); len(r.bindings[b]) == 0 {
+				delete(r.bindings, b)
+			}
+		})
+	}
+	return nil
+}
+
+// endBinding ends the holders of an object that is gone.
+func (r *Reviewer) endBinding(b binding, why error) {
+	r.mu.Lock()
+	gone := holdersIn(r.bindings[b])
+	delete(r.bindings, b)
+	r.endings++
+	r.mu.Unlock()
+	for _, h := range gone {
+		h.end(why)
+	}
+}
+
 func (r *Reviewer) checkBindings(ctx context.Context, node string, c caller) error {
 	for _, b := range bindingsOf(node, c) {
 		if err := r.checkBinding(ctx, b); err != nil {

@@ -63,7 +63,7 @@ type caller struct {
 type claims struct {
 	Caller caller         `cbor:"1,keyasint"`
 	Scope  protocol.Scope `cbor:"2,keyasint"`
-	// Expires is in Unix seconds. It is 0 for the node's own grants, and for those that end with a pod.
+	// Expires is in Unix seconds. It is 0 for the node's own grants.
 	Expires int64 `cbor:"3,keyasint,omitempty"`
 	// Standing are the verbs of a right that a node has for being a node.
 	Standing []string `cbor:"4,keyasint,omitempty"`
@@ -74,10 +74,18 @@ type claims struct {
 // alone, and they hardly ever end, so they resume at once and are checked at leisure.
 func standing(node string, scope *selector.Selector, may permissions) bool {
 	name := scope.Exact(selector.NameField)
-	return !may.fromRBAC && (name == "" || name == node && scope.Scope().Resource == "nodes")
+	secret := scope.Scope().Resource == "secrets" || scope.Scope().Resource == "configmaps"
+	return !may.fromRBAC && !secret && (name == "" || name == node && scope.Scope().Resource == "nodes")
 }
 
-func expired(at int64) bool { return at != 0 && time.Now().Unix() > at }
+// expired is never true of a grant that ends with a pod which the cloud can see, so that one outlasts any outage.
+func (r *Reviewer) expired(c *claims) bool {
+	if c.Expires == 0 || time.Now().Unix() <= c.Expires {
+		return false
+	}
+	_, blind := r.blindAt(place{"pods", c.Caller.Namespace})
+	return blind || len(c.Caller.Bound) < 2 || c.Caller.Bound[1].Resource != "pods"
+}
 
 var canonical, _ = cbor.CoreDetEncOptions().EncMode() // the options are valid
 
@@ -109,9 +117,6 @@ var errGrantExpired = protocol.ForeignGrant.Because("the grant has expired")
 func (r *Reviewer) verify(node string, grant []byte) (c claims, scope *selector.Selector, err error) {
 	if len(grant) < macSize || !hmac.Equal(grant[:macSize], r.mac(node, grant[macSize:])) || cbor.Unmarshal(grant[macSize:], &c) != nil {
 		return c, nil, protocol.ForeignGrant.Because("the grant was not given to this node by this cloud")
-	}
-	if expired(c.Expires) {
-		return c, nil, errGrantExpired
 	}
 	scope, err = selector.Parse(c.Scope)
 	return c, scope, err

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
@@ -34,8 +35,8 @@ type right struct {
 
 // holder is a stream that depends on a grant.
 type holder struct {
-	stream  *exchange.Stream
-	expires int64
+	stream *exchange.Stream
+	claims *claims
 	// verbs hears what the user may do, at first and on each change. Its error ends the stream.
 	verbs func([]string) error
 }
@@ -44,7 +45,7 @@ type holder struct {
 func (r *Reviewer) Admit(s *exchange.Stream, grant []byte, scope *selector.Selector) error {
 	c, granted, err := r.verify(s.Node, grant)
 	if err == nil {
-		err = r.hold(s, c, granted, func(verbs []string) error {
+		err = r.hold(s, c, granted, scope.ReadableWith, func(verbs []string) error {
 			if granted.Contains(scope) && scope.ReadableWith(verbs) {
 				return nil
 			}
@@ -63,7 +64,8 @@ func (r *Reviewer) Hold(s *exchange.Stream, request *protocol.Hold) error {
 	if err != nil {
 		return err
 	}
-	return r.hold(s, c, granted, func(verbs []string) error {
+	allStill := func(verbs []string) bool { return sets.New(verbs...).HasAll(request.Verbs...) }
+	return r.hold(s, c, granted, allStill, func(verbs []string) error {
 		if len(verbs) == 0 {
 			return protocol.GrantRefused.Because(fmt.Sprintf("user %q may no longer read %s", c.Caller.User.Name, granted))
 		}
@@ -74,50 +76,49 @@ func (r *Reviewer) Hold(s *exchange.Stream, request *protocol.Hold) error {
 	})
 }
 
-func (r *Reviewer) hold(s *exchange.Stream, c claims, scope *selector.Selector, verbs func([]string) error) error {
-	if err := r.checkBindings(s.Context(), s.Node, c.Caller); err != nil {
+// hold makes a stream a holder of its grant's right. enough says whether some verbs are all that the node expects.
+func (r *Reviewer) hold(s *exchange.Stream, c claims, scope *selector.Selector, enough func([]string) bool, verbs func([]string) error) error {
+	key, h := rightKey{string(encode(c.Caller.User)), scope.Scope()}, &holder{stream: s, claims: &c, verbs: verbs}
+	if err := r.bind(h); err != nil {
 		return err
 	}
-	key, h := rightKey{string(encode(c.Caller.User)), scope.Scope()}, &holder{stream: s, expires: c.Expires, verbs: verbs}
+	if r.expired(&c) {
+		return errGrantExpired
+	}
+	_, withdrawn := r.withdrawn.Get(key)
 	r.mu.Lock()
-	if r.rights[key] == nil && c.Standing != nil {
+	if r.rights[key] == nil && c.Standing != nil && !withdrawn {
 		r.rights[key] = &right{user: c.Caller.User, scope: scope, may: permissions{verbs: c.Standing}, holders: map[*holder]struct{}{}, standing: true}
 	}
-	if r.rights[key] == nil {
+	// A right may have grown without this replica's knowing, if the node was reviewed at another.
+	if known := r.rights[key]; known == nil || !enough(known.may.verbs) {
 		sweeps := r.sweeps
 		r.mu.Unlock()
 		may, err := r.decisions.verbs(s.Context(), c.Caller.User, scope, readVerbs)
 		if err != nil {
 			return err
 		}
+		r.update(key, may)
 		if r.mu.Lock(); r.rights[key] == nil {
-			r.rights[key] = &right{user: c.Caller.User, scope: scope, may: may, holders: map[*holder]struct{}{}, unsure: sweeps != r.sweeps}
+			r.rights[key] = &right{user: c.Caller.User, scope: scope, may: may, holders: map[*holder]struct{}{}}
 		}
+		r.rights[key].unsure = r.rights[key].unsure || sweeps != r.sweeps
 	}
-	held, bindings := r.rights[key], bindingsOf(s.Node, c.Caller)
+	held := r.rights[key]
 	held.holders[h] = struct{}{}
-	for _, b := range bindings {
-		if r.bindings[b] == nil {
-			r.bindings[b] = map[*holder]struct{}{}
-		}
-		r.bindings[b][h] = struct{}{}
-	}
 	may := held.may
 	r.mu.Unlock()
-	context.AfterFunc(s.Context(), func() { r.forget(h, key, bindings) })
+	context.AfterFunc(s.Context(), func() { r.forget(h, key) })
 	return verbs(may.verbs)
 }
 
-func (r *Reviewer) forget(h *holder, key rightKey, bindings []binding) {
+func (r *Reviewer) forget(h *holder, key rightKey) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if delete(r.rights[key].holders, h); len(r.rights[key].holders) == 0 {
+	held := r.rights[key]
+	// A right that was taken on the grant's word is checked even if its holders leave before that.
+	if delete(held.holders, h); len(held.holders) == 0 && (!held.standing || !held.checkedAt.IsZero()) {
 		delete(r.rights, key)
-	}
-	for _, b := range bindings {
-		if delete(r.bindings[b], h); len(r.bindings[b]) == 0 {
-			delete(r.bindings, b)
-		}
 	}
 }
 
@@ -128,8 +129,13 @@ func (r *Reviewer) update(key rightKey, may permissions) {
 	if held := r.rights[key]; held != nil {
 		if !slices.Equal(held.may.verbs, may.verbs) {
 			told = holdersIn(held.holders)
+			if held.standing {
+				r.withdrawn.Add(key, true)
+			}
 		}
-		held.may, held.checkedAt = may, time.Now()
+		if held.may, held.checkedAt = may, time.Now(); len(held.holders) == 0 {
+			delete(r.rights, key)
+		}
 	}
 	r.mu.Unlock()
 	for _, h := range told {

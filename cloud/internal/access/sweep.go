@@ -3,6 +3,7 @@ package access
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -39,33 +40,31 @@ func (r *Reviewer) rbac() (state []uint64) {
 	return state
 }
 
-// Run checks the grants in use again whenever something may have ended them, until ctx ends.
+// Run checks the grants in use again whenever something may have ended them, until
+// ctx ends. Each cause has a job of its own, so that a fleet's long poll holds up no other.
 func (r *Reviewer) Run(ctx context.Context) error {
-	var jobs errgroup.Group
-	jobs.Go(func() error {
-		for pause(ctx, pollEvery) {
-			r.sweepBindings(ctx)
-		}
-		return nil
-	})
-	jobs.Go(func() error {
-		for pause(ctx, tick) {
-			r.recheck(ctx, 1, func(held *right) bool { return held.standing && time.Since(held.checkedAt) > standingEvery })
-		}
-		return nil
-	})
-	seen, changed, polled := r.rbac(), false, time.Now()
+	var jobs sync.WaitGroup
+	defer jobs.Wait()
+	repeat := func(every time.Duration, job func(context.Context)) {
+		jobs.Go(func() {
+			for pause(ctx, every) {
+				job(ctx)
+			}
+		})
+	}
+	repeat(pollEvery, r.sweepBindings)
+	repeat(pollEvery, r.poll)
+	repeat(tick, r.sweepStanding)
+	seen, changed, swept := r.rbac(), false, time.Now()
 	for pause(ctx, tick) {
-		poll := time.Since(polled) >= pollEvery
-		if poll {
-			polled = time.Now()
+		if blind := slices.Contains(seen, 0); blind && time.Since(swept) >= pollEvery {
+			changed, swept = true, time.Now()
 		}
-		blind := slices.Contains(seen, 0)
-		r.sweepRights(ctx, changed || blind && poll, poll)
+		r.sweepRBAC(ctx, changed)
 		now := r.rbac()
 		seen, changed = now, !slices.Equal(now, seen)
 	}
-	return jobs.Wait()
+	return nil
 }
 
 func pause(ctx context.Context, d time.Duration) bool {
@@ -77,19 +76,27 @@ func pause(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-func (r *Reviewer) sweepRights(ctx context.Context, rbacChanged, poll bool) {
-	var expiring []*holder
-	r.mu.Lock()
-	if rbacChanged {
+func (r *Reviewer) sweepRBAC(ctx context.Context, changed bool) {
+	if changed {
+		r.mu.Lock()
 		r.sweeps++
 		r.decisions.forgetAll()
+		r.mu.Unlock()
 	}
+	r.recheck(ctx, atOnce, func(held *right) bool { return held.may.fromRBAC && (changed || held.unsure) })
+}
+
+func (r *Reviewer) sweepStanding(ctx context.Context) {
+	r.recheck(ctx, 1, func(held *right) bool { return held.standing && time.Since(held.checkedAt) > standingEvery })
+}
+
+// poll is for what ends without a sign: grants by their time, and rights from other authorizers.
+func (r *Reviewer) poll(ctx context.Context) {
+	var expiring []*holder
+	r.mu.Lock()
 	for _, held := range r.rights {
-		if !poll {
-			break
-		}
 		for h := range held.holders {
-			if expired(h.expires) {
+			if r.expired(h.claims) {
 				expiring = append(expiring, h)
 			}
 		}
@@ -98,9 +105,7 @@ func (r *Reviewer) sweepRights(ctx context.Context, rbacChanged, poll bool) {
 	for _, h := range expiring {
 		h.end(errGrantExpired)
 	}
-	r.recheck(ctx, atOnce, func(held *right) bool {
-		return rbacChanged && held.may.fromRBAC || !held.standing && (held.unsure || poll && held.may.fromOthers)
-	})
+	r.recheck(ctx, atOnce, func(held *right) bool { return !held.standing && held.may.fromOthers })
 }
 
 // recheck asks again for the rights that are due, so many at a time.
@@ -155,12 +160,7 @@ func (r *Reviewer) sweepBindings(ctx context.Context) {
 		for _, b := range doubtful {
 			checks.Go(func() error {
 				if err := r.confirm(ctx, b); protocol.CallerGone.Is(err) {
-					r.mu.Lock()
-					gone := holdersIn(r.bindings[b])
-					r.mu.Unlock()
-					for _, h := range gone {
-						h.end(err)
-					}
+					r.endBinding(b, err)
 				}
 				return nil
 			})

@@ -159,14 +159,54 @@ func (g *Guard) Authorize(ctx context.Context, credential Credential, verb strin
 	defer cancel()
 	permit, err := g.ask(limited, q)
 	// A caller can end its own context and still read the answer, so that must not bring on the offline rules.
-	if _, denied := errors.AsType[*Denied](err); err == nil || denied || ctx.Err() != nil || protocol.Unsupported.Is(err) || protocol.TooMany.Is(err) {
+	if err == nil || isDenied(err) || ctx.Err() != nil || protocol.Unsupported.Is(err) || protocol.TooMany.Is(err) {
 		return permit, err
 	}
 	permit, user := g.offline(q, g.options.Grace)
 	if permit == nil {
 		return nil, &Denied{User: user, Unverified: err}
 	}
+	if verb == "watch" {
+		borrowed, lost := permit.Lost, make(chan struct{})
+		permit.Lost = lost
+		go func() {
+			defer close(lost)
+			g.confirm(ctx, q, borrowed)
+		}()
+	}
 	return permit, nil
+}
+
+// confirm has a watch that the offline rules let in reviewed as soon as that can be
+// done. It returns when the watch must end, or has.
+func (g *Guard) confirm(ctx context.Context, q question, lost <-chan struct{}) {
+	for confirmed := false; ; {
+		var retry <-chan time.Time
+		link, changed := g.uplink.State()
+		if !confirmed && link.Online() {
+			switch permit, err := g.ask(ctx, q); {
+			case err == nil:
+				confirmed, lost = true, permit.Lost
+			case isDenied(err):
+				return
+			default:
+				retry = time.After(holdRetry)
+			}
+		}
+		select {
+		case <-changed:
+		case <-retry:
+		case <-lost:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func isDenied(err error) bool {
+	_, denied := errors.AsType[*Denied](err)
+	return denied
 }
 
 type question struct {

@@ -36,6 +36,7 @@ func (m *Manager) keepHouse(ctx context.Context) {
 		case <-marking.C:
 			_ = m.mark(nil) // the store's health reports it
 		case <-m.untidy:
+			m.dropUnreadable()
 			_ = m.reserve(nil, 0) // nothing is asked for, so nothing is refused
 		case <-m.grants.Shrunk():
 			m.dropUnreadable()
@@ -90,7 +91,7 @@ func (m *Manager) dropUnreadable() {
 	revoked := m.grants.Revoked()
 	var unreadable []*view
 	for v := range m.all() {
-		if v.ready() && revoked.Has(v.selector.GVR()) && !m.grants.Touches(v.selector) {
+		if v.ready() && (v.orphaned > 1 || revoked.Has(v.selector.GVR())) && !m.grants.Touches(v.selector) {
 			klog.InfoS("Removing a view that nobody on this node may read any more", "scope", v.selector.String())
 			unreadable = append(unreadable, v)
 		}
@@ -140,6 +141,12 @@ func (m *Manager) check(ctx context.Context, v *view) {
 		v.follower.verify = true
 		v.poke()
 		return
+	}
+	// Its rights may have lapsed without being taken away. Its readers get until the next check to renew them.
+	if v.orphaned++; m.grants.Touches(v.selector) {
+		v.orphaned = 0
+	} else {
+		m.tidySoon()
 	}
 	// A view inside a fresher one is never read.
 	if !urgent && m.freshest(Query{Scope: v.selector}) != v || m.grants.For(v.selector) == nil {

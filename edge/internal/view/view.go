@@ -36,6 +36,8 @@ type view struct {
 	readers int
 	idle    *time.Timer
 	checkAt time.Time
+	// orphaned counts the checks in a row at which nobody had a right to the view.
+	orphaned int
 	// unmarked says that stored.Marks are newer than the disk's.
 	unmarked bool
 
