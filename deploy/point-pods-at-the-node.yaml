@@ -2,7 +2,8 @@
 # setting the two variables that in-cluster configuration reads. The nodes must run
 # with --link-local-address=169.254.20.51. See docs/install.md.
 #
-# Kubernetes 1.34 and 1.35 have this API as v1beta1, behind the feature gate MutatingAdmissionPolicy.
+# This API is v1 from Kubernetes 1.36. On 1.34 and 1.35, change both apiVersions to v1beta1, and start the apiserver with
+# --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
 metadata:

@@ -1,7 +1,7 @@
 # `make image` builds the image. Push it where the cluster can pull it.
 image:
   repository: metarelay
-  tag: "" # the chart's appVersion
+  tag: "" # a string; empty means the chart's appVersion
   pullPolicy: IfNotPresent
   pullSecrets: []
 

@@ -88,6 +88,8 @@ func readMapping(path string) ([]*yaml.Node, error) {
 	}
 }
 
+var examples = map[string]string{"duration": ", such as 90s or 24h", "size": ", such as 512Mi or 2G"}
+
 func setFlag(flag *pflag.Flag, value *yaml.Node) error {
 	if value.Kind == yaml.AliasNode {
 		value = value.Alias
@@ -109,7 +111,7 @@ func setFlag(flag *pflag.Flag, value *yaml.Node) error {
 			if !isList {
 				_ = flag.Value.Set(before) // a failed Set leaves zero, which would be named as a second mistake
 			}
-			return fmt.Errorf("expected a value of type %s", flag.Value.Type())
+			return fmt.Errorf("expected a value of type %s%s", flag.Value.Type(), examples[flag.Value.Type()])
 		}
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -176,7 +177,11 @@ In another, change the cluster:
 
     %[1]s --kubeconfig %[3]s create configmap hello --from-literal=from=cloud
 
+And see what the edge holds:
+
+    %[5]s status --admin-listen %[6]s
+
 The logs are in %[4]s. Ctrl-C stops everything and removes that.
-`, kubectl, kubeconfig, plane.Kubeconfig, plane.Dir)
+`, kubectl, kubeconfig, plane.Kubeconfig, plane.Dir, s.edge.Path, strings.TrimPrefix(s.edge.Admin.URL, "http://"))
 	return nil
 }

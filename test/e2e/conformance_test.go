@@ -160,6 +160,8 @@ func readCases(s *site.Site, crd site.CRD, first, now uint64) []readCase {
 	add(sameCode, asJSON+partial, maps)
 	add(sameCode, asJSON+partials, maps+"/a")
 	add(same, "text/plain", maps, maps+"/a", crd.Path)
+	add(sameCode, "text/html", "/api", "/apis", "/api/v1", "/apis/apps/v1", "/apis/"+crd.Group+"/v1")
+	add(unavailable, "", maps+"?timeout=x", maps+"/a?timeout=x")
 	add(same, asJSON+";as=Table;g=meta.k8s.io;v=v9", maps)
 	add(same, asProtobuf+";as=Table;g=meta.k8s.io;v=v1", maps)
 	add(same, asTable, crd.Path, crd.Path+"/grey", crd.Path+"?includeObject=None", crd.Path+"?includeObject=Object", crd.Path+"?limit=1",
@@ -225,6 +227,9 @@ func TestReadsConformOnlineAndOffline(t *testing.T) {
 		if err := difference(online[i], want[i]); err != nil {
 			t.Errorf("online %s as %q: %v", read.uri, read.accept, err)
 			continue
+		}
+		if got.Header.Get("Warning") != "" && got.Header.Get("Cache-Control") != "no-store" {
+			t.Errorf("a client would cache %s with its warning", read.uri)
 		}
 		var err error
 		switch read.offline {

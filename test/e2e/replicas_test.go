@@ -92,6 +92,16 @@ func TestLeaderDeletesExpiredTokensAlone(t *testing.T) {
 	s.Get(s.Cluster, valid)
 }
 
+func TestListingInAMistypedNamespaceSaysSoAndMakesNothing(t *testing.T) {
+	s := newSite(t)
+	for _, noun := range []string{"node", "token"} {
+		if _, err := s.NewCloud("").Command(t.Context(), noun, "list"); err == nil || !strings.Contains(err.Error(), "check --system-namespace") {
+			t.Errorf("%s list gives %v", noun, err)
+		}
+	}
+	s.ExpectStatus(s.Cluster.Get(t.Context(), "/api/v1/namespaces/"+s.SystemNamespace()), http.StatusNotFound)
+}
+
 func TestSIGTERMTurnsAReplicaUnreadyAndLetsItsNodesGoOneByOne(t *testing.T) {
 	s := newSite(t)
 	cloud := s.Cloud()

@@ -34,6 +34,11 @@ func TestChartGivesTheRightsThatItsValuesNameAndNoMore(t *testing.T) {
 	t.Parallel()
 	s := site.New(t, nil, build(t))
 	s.Must(s.Helm("lint", "--strict", "deploy/chart"))
+	for _, mistake := range []string{"relay.namespace=shop", "relay.namespaces=shop", "image.tag=20261225"} {
+		if err := s.Helm("template", "deploy/chart", "--set="+mistake); err == nil || !strings.Contains(err.Error(), "schema") {
+			t.Errorf("%s gives %v", mistake, err)
+		}
+	}
 	expectRights := func(account api.Client, rights map[string]bool) {
 		t.Helper()
 		for attributes, want := range rights {

@@ -16,7 +16,12 @@ import (
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
+// openAuthority is for a command that has nothing to do unless there is a CA.
 func openAuthority(ctx context.Context, config *cloud.Config) (*authority.Authority, *cluster.Cluster, error) {
+	return openWith(ctx, config, authority.Options{Namespace: config.SystemNamespace, Existing: true})
+}
+
+func openWith(ctx context.Context, config *cloud.Config, options authority.Options) (*authority.Authority, *cluster.Cluster, error) {
 	rest, err := cluster.LoadConfig(config.Kubeconfig)
 	if err != nil {
 		return nil, nil, err
@@ -25,7 +30,7 @@ func openAuthority(ctx context.Context, config *cloud.Config) (*authority.Author
 	if err != nil {
 		return nil, nil, err
 	}
-	ca, err := authority.Open(ctx, kube, authority.Options{Namespace: config.SystemNamespace})
+	ca, err := authority.Open(ctx, kube, options)
 	return ca, kube, err
 }
 
@@ -44,7 +49,7 @@ func newTokenCommand(config *cloud.Config) *cobra.Command {
 			if err := protocol.CheckNodeName(node); err != nil && (node != "" || cmd.Flags().Changed("node")) {
 				return fmt.Errorf("--node: %w", err)
 			}
-			ca, _, err := openAuthority(cmd.Context(), config)
+			ca, _, err := openWith(cmd.Context(), config, authority.Options{Namespace: config.SystemNamespace})
 			if err != nil {
 				return err
 			}

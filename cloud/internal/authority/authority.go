@@ -42,6 +42,8 @@ const (
 // Options are an authority's settings.
 type Options struct {
 	Namespace string
+	// Existing makes Open fail where it would make a CA.
+	Existing bool
 	// NodeLifetime is that of a node's certificate, and NodeGrace how long after that it can still be renewed.
 	NodeLifetime, NodeGrace time.Duration
 }
@@ -71,6 +73,9 @@ func Open(ctx context.Context, c *cluster.Cluster, options Options) (*Authority,
 	defer cancel()
 	a := &Authority{options: options, client: c.Typed, secrets: c.Typed.CoreV1().Secrets(options.Namespace)}
 	secret, err := a.secrets.Get(ctx, caSecret, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) && options.Existing {
+		return nil, fmt.Errorf("no metarelay-cloud has run in the namespace %q: check --system-namespace and --kubeconfig", options.Namespace)
+	}
 	if apierrors.IsNotFound(err) {
 		if secret, err = a.create(ctx); apierrors.IsAlreadyExists(err) {
 			secret, err = a.secrets.Get(ctx, caSecret, metav1.GetOptions{})
@@ -80,7 +85,7 @@ func Open(ctx context.Context, c *cluster.Cluster, options Options) (*Authority,
 		return nil, fmt.Errorf("cannot reach the cluster at %s: %w", c.Config.Host, errors.Unwrap(err))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot load the CA from the cluster at %s: %w", c.Config.Host, err)
+		return nil, fmt.Errorf("cannot load the CA from --system-namespace %s of the cluster at %s: %w", options.Namespace, c.Config.Host, err)
 	}
 	a.cache = cluster.NewCache(a.secrets, &corev1.Secret{}, "")
 	return a, a.adopt(secret)

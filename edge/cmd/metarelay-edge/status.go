@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"time"
@@ -56,6 +57,18 @@ func fetchStatus(ctx context.Context, address string) (report status.Report, err
 	return report, nil
 }
 
+// readable keeps one long selector from making every row wrap. The JSON has it whole.
+func readable(scope string) string {
+	const width = 100
+	if plain, err := url.QueryUnescape(scope); err == nil {
+		scope = plain
+	}
+	if runes := []rune(scope); len(runes) > width {
+		return string(runes[:width-1]) + "…"
+	}
+	return scope
+}
+
 func printStatus(to io.Writer, r status.Report) error {
 	head := [][]string{{"Node:", r.Node}, {"Version:", r.Version}, {"Link:", "up, to " + r.Link.Address}}
 	if !r.Link.Up {
@@ -72,7 +85,7 @@ func printStatus(to io.Writer, r status.Report) error {
 	views := [][]string{{"VIEW", "STATE", "OBJECTS", "SIZE", "AGE", "READERS", "PROBLEM"}}
 	for _, v := range r.Views {
 		size := resource.NewQuantity((v.Bytes+1023)/1024*1024, resource.BinarySI)
-		views = append(views, []string{v.Scope, v.State, strconv.Itoa(v.Objects), size.String(), command.Age(v.CurrentAt), strconv.Itoa(v.Readers), cmp.Or(v.Problem, "-")})
+		views = append(views, []string{readable(v.Scope), v.State, strconv.Itoa(v.Objects), size.String(), command.Age(v.CurrentAt), strconv.Itoa(v.Readers), cmp.Or(v.Problem, "-")})
 	}
 	return command.PrintTable(to, slices.Concat(head, [][]string{nil}, views))
 }

@@ -39,8 +39,10 @@ func Open(path string) (*Dir, error) {
 		}
 		return nil, fmt.Errorf("cannot lock the data directory %s: %w", path, err)
 	}
-	// This fails for a directory of another user, where the files' own modes must do.
-	_ = os.Chmod(path, 0o700) //nolint:gosec // a directory needs its search bit
+	// In a directory that others use too, or that another user owns, the files' own modes must do.
+	if entries, _ := os.ReadDir(path); len(entries) == 1 {
+		_ = os.Chmod(path, 0o700) //nolint:gosec // a directory needs its search bit
+	}
 	return d, nil
 }
 

@@ -48,6 +48,11 @@ func (c *call) document() error {
 	if text == nil {
 		return c.missingDocument(path)
 	}
+	if contentType == protocol.AggregatedDiscovery {
+		c.w.Header().Set("Cache-Control", "public")
+	} else if err := render.RouteDocument(c.r); err != nil && path != "/version" {
+		return c.forward(err)
+	}
 	if !c.Uplink.Online() {
 		c.warnStale(c.lastHeard())
 	}
@@ -67,7 +72,6 @@ func (c *call) document() error {
 		tag := fmt.Sprintf(`"%X"`, protocol.DigestOf(text).Hash())
 		c.w.Header().Set("Etag", tag)
 		c.w.Header().Set("Vary", "Accept")
-		c.w.Header().Set("Cache-Control", "public")
 		if c.r.Header.Get("If-None-Match") == tag {
 			c.w.WriteHeader(http.StatusNotModified)
 			return nil

@@ -150,7 +150,7 @@ func (c *call) serve() {
 	case upgrades(c.r, c.info):
 		err = status(http.StatusNotImplemented, metav1.StatusReasonMethodNotAllowed,
 			"metarelay does not relay exec, attach, port-forward or other upgraded connections: use the apiserver for them")
-	case reads && isHealthPath(c.r.URL.Path):
+	case (reads || c.r.Method == http.MethodHead) && isHealthPath(c.r.URL.Path):
 		c.health()
 	case !reads || c.impersonates():
 		err = c.forward(nil)

@@ -1,12 +1,14 @@
 package metaserver
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
@@ -44,6 +46,9 @@ func (r *read) parse() error {
 		return noSuchResource()
 	}
 	if query.Get("shardSelector") != "" || query.Has("export") {
+		return errUnknownParameter
+	}
+	if _, err := time.ParseDuration(cmp.Or(query.Get("timeout"), "0")); err != nil && info.Verb != "watch" {
 		return errUnknownParameter
 	}
 	if info.Verb == "get" {

@@ -108,6 +108,8 @@ func (c *call) warnStale(currentAt time.Time) {
 	if !c.Uplink.Online() {
 		why = "offline"
 	}
+	// A client's cache would repeat the warning when the link is long back.
+	c.w.Header().Set("Cache-Control", "no-store")
 	c.w.Header().Set("Warning", fmt.Sprintf(`299 - "metarelay is %s: this answer may be stale (%s)"`, why, age))
 }
 

@@ -98,6 +98,9 @@ func Route(r *http.Request, offered ...string) error {
 	return refusal
 }
 
+// RouteDocument is Route for a discovery document.
+func RouteDocument(r *http.Request) error { return Route(r, mediaTypes...) }
+
 // Negotiate picks the format for a get, list or watch, or returns the apiserver's 406.
 func Negotiate(r *http.Request, verb string, gvr schema.GroupVersionResource, resource *protocol.Resource) (*Format, error) {
 	if routed := mediaTypes; !resource.Custom {

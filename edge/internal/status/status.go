@@ -84,6 +84,9 @@ func (n *Node) link() Link {
 		Address: strings.Join(n.Addresses, ","), LastHeard: cmp.Or(state.Heard, n.LastOnline), Problem: cmp.Or(state.Problem, "the cloud has not answered"),
 		Advice: "Check that metarelay-cloud runs, and that this node can reach the address: DNS, firewall, HTTPS_PROXY. The node keeps trying by itself.",
 	}
+	if state.Session == 0 && state.Problem == "" {
+		link.Problem, link.Advice = "the node has just started, and is connecting", "Ask again in a moment."
+	}
 	if state.Refused {
 		link.Advice = fmt.Sprintf("Run `metarelay-cloud token create --node %s`, and put the token into the node's --token-file, or restart it with --token.", n.Name)
 	}

@@ -188,7 +188,11 @@ func (f *follower) fail(err error) time.Duration {
 		return maxRetry
 	}
 	if v.problem == nil || v.problem.Error() != err.Error() {
-		klog.V(1).InfoS("A view cannot catch up", "scope", v.selector.String(), "cause", err.Error())
+		verbosity := klog.Level(1)
+		if v.held { // it may have no reader to tell
+			verbosity = 0
+		}
+		klog.V(verbosity).InfoS("A view cannot catch up", "scope", v.selector.String(), "cause", err.Error())
 	}
 	v.problem = err
 	f.failures++

@@ -1,0 +1,27 @@
+package datadir
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestOnlyADirectoryThatNobodyElseUsesIsMadePrivate(t *testing.T) {
+	for shared, want := range map[bool]fs.FileMode{false: 0o700, true: 0o755} {
+		path := t.TempDir()
+		err := os.Chmod(path, 0o755)
+		if shared {
+			err = errors.Join(err, os.WriteFile(filepath.Join(path, "theirs"), nil, 0o600))
+		}
+		dir, failed := Open(path)
+		if err := errors.Join(err, failed); err != nil {
+			t.Fatal(err)
+		}
+		dir.Close()
+		if info, err := os.Stat(path); err != nil || info.Mode().Perm() != want {
+			t.Errorf("shared is %v, and the directory is %v, %v", shared, info, err)
+		}
+	}
+}
