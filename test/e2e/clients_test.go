@@ -11,7 +11,6 @@ import (
 
 	"github.com/metarelay/metarelay/test/internal/api"
 	"github.com/metarelay/metarelay/test/internal/process"
-	"github.com/metarelay/metarelay/test/internal/relay"
 	"github.com/metarelay/metarelay/test/internal/site"
 	"github.com/metarelay/metarelay/test/internal/tools"
 )
@@ -122,9 +121,9 @@ func TestKubectlCannotTellTheEdgeFromTheApiserver(t *testing.T) {
 }
 
 func TestOperatorReconcilesThroughAnOutage(t *testing.T) {
+	operator := filepath.Join(compile(t, "test/operator", "."), "operator")
 	s, _, edge := newRelay(t)
-	crd, operator := s.CRD("mice"), filepath.Join(s.Dir, "operator")
-	s.Must(tools.Run(t.Context(), filepath.Join(tools.Root(), "test", "operator"), nil, "go", append(relay.BuildFlags(), "-o", operator, ".")...))
+	crd := s.CRD("mice")
 	p := &process.Process{Path: operator, Log: operator + ".log", Args: []string{"--kubeconfig=" + s.Kubeconfig("edge", edge.API), "--group=" + crd.Group, "--namespace=" + s.Namespace}}
 	s.Watchover(p)
 	s.Must(p.Launch())

@@ -7,17 +7,14 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-
-	"github.com/metarelay/metarelay/test/internal/relay"
-	"github.com/metarelay/metarelay/test/internal/tools"
 )
 
 func TestBeehiveHostsRelayAWatchAndTheirOwnMessagesInOrder(t *testing.T) {
+	hosts := compile(t, ".", "./examples/...")
 	s := newSite(t)
-	s.Must(tools.Run(t.Context(), tools.Root(), nil, "go", append(relay.BuildFlags(), "-o", s.Dir+"/", "./examples/...")...))
 	cloud := s.NewCloud("")
 	edge := s.NewEdge(cloud, "edge", "--every=5ms")
-	cloud.Path, edge.Path = filepath.Join(s.Dir, "cloudcore"), filepath.Join(s.Dir, "edgecore")
+	cloud.Path, edge.Path = filepath.Join(hosts, "cloudcore"), filepath.Join(hosts, "edgecore")
 	s.Start(cloud.Process)
 	s.Start(edge.Process)
 	w := s.Watch(edge.API, s.Path("configmaps"))

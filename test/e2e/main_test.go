@@ -14,6 +14,7 @@ import (
 	"github.com/metarelay/metarelay/test/internal/controlplane"
 	"github.com/metarelay/metarelay/test/internal/relay"
 	"github.com/metarelay/metarelay/test/internal/site"
+	"github.com/metarelay/metarelay/test/internal/tools"
 )
 
 var (
@@ -53,6 +54,17 @@ func run(m *testing.M) (int, error) {
 	}
 	defer sharedPlane.Stop()
 	return m.Run(), nil
+}
+
+// compile builds packages of the module in dir, and returns the programs' directory. Called before
+// a test turns parallel, it has the machine to itself, and so starves no other test's apiserver.
+func compile(t *testing.T, dir, packages string) string {
+	t.Helper()
+	into := t.TempDir()
+	if err := tools.Run(t.Context(), filepath.Join(tools.Root(), dir), nil, "go", append(relay.BuildFlags(), "-o", into+"/", packages)...); err != nil {
+		t.Fatal(err)
+	}
+	return into
 }
 
 // newSite gives a test a namespace in the shared cluster.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/metarelay/metarelay/test/internal/api"
 	"github.com/metarelay/metarelay/test/internal/faultlink"
+	"github.com/metarelay/metarelay/test/internal/site"
 	"github.com/metarelay/metarelay/test/internal/workload"
 )
 
@@ -84,6 +85,26 @@ func TestUnresponsiveCloudGives503AndIsNoticed(t *testing.T) {
 	s.Must(empty.Launch())
 	s.Eventually("the node", func() error { return empty.Admin.Get(t.Context(), "/healthz").Err() })
 	s.ExpectStatus(empty.API.Get(t.Context(), s.Path("configmaps")), http.StatusServiceUnavailable)
+}
+
+func TestHungApiserverBringsOnTheOfflineRulesUntilItAnswers(t *testing.T) {
+	s := newCluster(t)
+	edge := s.Edge(s.Cloud(), "edge")
+	createSecret(s, "one")
+	account := s.Account("lister")
+	s.Allow(account.User, false, site.Rule("", "secrets", "list"))
+	lister, stranger := edge.API.As(account.Token), edge.API.As(s.Account("stranger").Token)
+	all, one := s.Path("secrets"), s.Path("secrets/one")
+	s.Get(edge.API, all)
+	awaitCode(s, lister, all, http.StatusOK)
+
+	s.Plane.APIServer.Signal(syscall.SIGSTOP)
+	s.Get(lister, all)
+	s.Get(lister, one)
+	s.ExpectStatus(stranger.Get(t.Context(), one), http.StatusForbidden)
+
+	s.Plane.APIServer.Signal(syscall.SIGCONT)
+	awaitCode(s, lister, one, http.StatusForbidden)
 }
 
 func TestOnlyDifferencesCrossAfterAnOutageAndACloudRestart(t *testing.T) {

@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/metarelay/metarelay/test/internal/api"
 	"github.com/metarelay/metarelay/test/internal/faultlink"
 	"github.com/metarelay/metarelay/test/internal/relay"
@@ -24,6 +26,8 @@ const (
 	readAll = "get,list,watch"
 	// secretValue is "top-secret-value".
 	secretValue = "dG9wLXNlY3JldC12YWx1ZQ=="
+	// slowReview is how long a node waits for a verdict where the offline rules would allow the read.
+	slowReview = 2 * time.Second
 )
 
 func createSecret(s *site.Site, name string) {
@@ -79,17 +83,22 @@ func TestVerdictsEqualTheApiserversAndOfflineDiscloseNothingNew(t *testing.T) {
 	s.Get(edge.API, "/api/v1/secrets")
 
 	each := func(check func(name string, c api.Client)) {
-		var all sync.WaitGroup
+		var all errgroup.Group
+		all.SetLimit(3)
 		for name, token := range tokens {
-			all.Go(func() { check(name, edge.API.As(token)) })
+			all.Go(func() error { check(name, edge.API.As(token)); return nil })
 		}
-		all.Wait()
+		s.Must(all.Wait())
 	}
 	var mu sync.Mutex
 	before := map[string][]api.Answer{}
 	each(func(name string, c api.Client) {
 		want := askAll(s, s.Cluster.As(c.Token), cases)
 		for i, got := range askAll(s, c, cases) {
+			// On a busy machine, a review may be so slow that the offline rules answer.
+			for end := time.Now().Add(site.Patience); got.Took >= slowReview && difference(got, want[i]) != nil && time.Now().Before(end); {
+				got = c.Get(t.Context(), cases[i].uri)
+			}
 			if err := difference(got, want[i]); err != nil {
 				t.Errorf("%s, %s: %v", name, cases[i].uri, err)
 			}

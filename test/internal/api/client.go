@@ -72,6 +72,7 @@ type Answer struct {
 	Code   int
 	Header http.Header
 	Body   []byte
+	Took   time.Duration
 }
 
 // OK says whether the status is a success.
@@ -121,6 +122,7 @@ func (c Client) Open(ctx context.Context, method, uri, body string) (*http.Respo
 func (c Client) Do(ctx context.Context, method, uri, body string) Answer {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	began := time.Now()
 	response, err := c.Open(ctx, method, uri, body)
 	if err != nil {
 		return Answer{Body: []byte(err.Error())}
@@ -130,7 +132,7 @@ func (c Client) Do(ctx context.Context, method, uri, body string) Answer {
 	if err != nil {
 		return Answer{Body: []byte(err.Error())}
 	}
-	return Answer{response.StatusCode, response.Header, text}
+	return Answer{response.StatusCode, response.Header, text, time.Since(began)}
 }
 
 // Get is Do for a GET.
