@@ -40,14 +40,15 @@ demo: ## Run a cluster, the cloud and an edge on loopback (DEMO_FLAGS=--once exi
 	@$(GO) build -o bin/demo ./test/demo
 	@exec bin/demo $(DEMO_FLAGS)
 
+# The tests leave vet to `make lint`: it would analyse every dependency once more.
 test: ## Run the unit and end-to-end tests, against a real kube-apiserver
 	@$(TOOL) etcd kube-apiserver kubectl kube-controller-manager >/dev/null
 	$(if $(RACE),,@echo "No C compiler: testing without the race detector")
-	$(if $(RACE),CGO_ENABLED=1) $(GO) test $(RACE) -count=1 -parallel=6 -timeout=30m $(TEST_FLAGS) ./...
+	$(if $(RACE),CGO_ENABLED=1) $(GO) test $(RACE) -vet=off -count=1 -parallel=6 -timeout=30m $(TEST_FLAGS) ./...
 
 test-packaging: ## Test the chart, the monitoring files, dist, go install, and the build for KubeEdge
 	@$(TOOL) etcd kube-apiserver kube-controller-manager helm prometheus >/dev/null
-	$(GO) test -tags=packaging -count=1 -timeout=30m ./test/packaging $(TEST_FLAGS)
+	$(GO) test -tags=packaging -vet=off -count=1 -timeout=30m ./test/packaging $(TEST_FLAGS)
 
 soak: ## Run the fault suite for long (SOAK_FAULTS=500, SEED=n)
 	$(GO) test -count=1 -timeout=0 -v -run=TestPromisesHoldUnderFaults ./test/robustness -faults=$(SOAK_FAULTS) $(if $(SEED),-seed=$(SEED))

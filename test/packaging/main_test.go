@@ -37,7 +37,7 @@ func expectRelay(s *site.Site, edge *relay.Edge) {
 // endToEnd runs the named end-to-end tests, and fails unless each of them ran and passed.
 func endToEnd(t *testing.T, env []string, tests ...string) {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), "go", "test", "-v", "-count=1", "-parallel=8", "-run=^("+strings.Join(tests, "|")+")$", "./test/e2e")
+	cmd := exec.CommandContext(t.Context(), "go", "test", "-v", "-vet=off", "-count=1", "-parallel=8", "-run=^("+strings.Join(tests, "|")+")$", "./test/e2e")
 	cmd.Dir, cmd.Env = tools.Root(), append(os.Environ(), env...)
 	output, err := cmd.CombinedOutput()
 	if err != nil {
