@@ -75,7 +75,7 @@ func TestOnlyTheLargestBacklogIsShed(t *testing.T) {
 	}
 }
 
-// lossy swallows what is written while lost is set.
+// lossy lets nothing reach the peer while lost is set, not even its closing.
 type lossy struct {
 	net.Conn
 	lost *atomic.Bool
@@ -86,6 +86,13 @@ func (l lossy) Write(data []byte) (int, error) {
 		return len(data), nil
 	}
 	return l.Conn.Write(data)
+}
+
+func (l lossy) Close() error {
+	if l.lost.Load() {
+		return l.SetDeadline(time.Now())
+	}
+	return l.Conn.Close()
 }
 
 type hijackable struct {
@@ -135,10 +142,11 @@ func TestHeartbeatsKeepAQuietLinkAndProbesAndSilenceEndIt(t *testing.T) {
 		if time.Sleep(6 * time.Second); !stalled.Load() {
 			t.Error("the probe did not notice")
 		}
-		if err := <-ended; !errors.Is(err, ErrSilent) || time.Since(silentFrom) > 30*time.Second {
-			t.Errorf("after %s: %v", time.Since(silentFrom), err)
+		for range cap(ended) {
+			if err := <-ended; !errors.Is(err, ErrSilent) || time.Since(silentFrom) > 30*time.Second {
+				t.Errorf("after %s: %v", time.Since(silentFrom), err)
+			}
 		}
-		<-ended
 	})
 }
 
