@@ -88,6 +88,7 @@ func TestHandlersMayAnswerEachOther(t *testing.T) {
 		}
 		<-ended
 		<-ended
+		synctest.Wait() // the last receipts are still on their way
 	})
 }
 
