@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 )
@@ -130,15 +131,28 @@ func (s source) build(ctx context.Context, cache, name string, say Say) (string,
 	if err != nil {
 		return "", err
 	}
-	path := filepath.Join(cache, fmt.Sprintf("%s-%08x", s.module, crc32.ChecksumIEEE(pins)), name)
+	stamp := versionStamp(pins)
+	path := filepath.Join(cache, fmt.Sprintf("%s-%08x", s.module, crc32.ChecksumIEEE(append(pins, stamp...))), name)
 	if exists(path) {
 		return path, nil
 	}
 	say("Building %s from source into %s. On two cores that takes about %s, once", name, filepath.Dir(path), s.takes)
-	if err := Run(ctx, module, []string{"CGO_ENABLED=0"}, "go", "build", "-o", path+".new", s.pkg); err != nil {
+	if err := Run(ctx, module, []string{"CGO_ENABLED=0"}, "go", "build", "-ldflags="+stamp, "-o", path+".new", s.pkg); err != nil {
 		return "", err
 	}
 	return path, os.Rename(path+".new", path)
+}
+
+var kubernetesPin = regexp.MustCompile(`(?m)^k8s\.io/kubernetes (v[^/ ]+) `)
+
+// versionStamp returns the linker flags that tell Kubernetes' programs their release, if a
+// go.sum pins one. Without them they report a placeholder, which kubectl cannot parse.
+func versionStamp(pins []byte) string {
+	pin := kubernetesPin.FindSubmatch(pins)
+	if pin == nil {
+		return ""
+	}
+	return fmt.Sprintf("-X k8s.io/component-base/version.gitVersion=%[1]s -X k8s.io/client-go/pkg/version.gitVersion=%[1]s", pin[1])
 }
 
 // Run runs a command to its end. Its output is part of its error.
