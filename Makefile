@@ -61,6 +61,8 @@ fuzz: ## Fuzz each decoder for a minute
 bench: ## Measure the programs beside the apiserver, in about eleven minutes (BENCH_FLAGS=-only=REGEXP)
 	$(GO) test -run='^$$' -bench=Relay -benchtime=1x -timeout=0 -v ./test/bench $(BENCH_FLAGS)
 
+# golangci-lint caches findings with their paths, so checkouts cannot share its cache.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 lint: ## Run go vet and golangci-lint
 	$(GO) vet -tags=packaging ./...
 	"$$($(TOOL) golangci-lint)" run
