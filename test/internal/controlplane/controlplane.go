@@ -1,5 +1,5 @@
 // Package controlplane runs a real etcd and kube-apiserver on loopback, with the
-// Node and RBAC authorizers.
+// Node and RBAC authorizers unless a test configures others.
 package controlplane
 
 import (
@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/metarelay/metarelay/test/internal/api"
@@ -57,11 +58,14 @@ func Start(ctx context.Context, dir string, say tools.Say, apiserverFlags ...str
 		"--unsafe-no-fsync", "--log-level=warn",
 	}, Ready: func(ctx context.Context) error { return p.etcd.Get(ctx, "/health").Err() }}
 	_, port, _ := net.SplitHostPort(address) // it has a port
+	if !slices.ContainsFunc(apiserverFlags, func(flag string) bool { return strings.HasPrefix(flag, "--authorization-config=") }) {
+		apiserverFlags = append([]string{"--authorization-mode=Node,RBAC"}, apiserverFlags...)
+	}
 	p.APIServer = &process.Process{Path: apiserver, Log: p.path("kube-apiserver.log"), Args: append([]string{
 		"--etcd-servers=" + etcdURL, "--bind-address=127.0.0.1", "--secure-port=" + port,
 		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16",
 		"--tls-cert-file=" + p.path("apiserver.crt"), "--tls-private-key-file=" + p.path("apiserver.key"), "--client-ca-file=" + p.CAFile,
-		"--token-auth-file=" + p.path("tokens.csv"), "--authorization-mode=Node,RBAC", "--disable-admission-plugins=ServiceAccount",
+		"--token-auth-file=" + p.path("tokens.csv"), "--disable-admission-plugins=ServiceAccount",
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file=" + p.path("sa.key"),
 		"--service-account-signing-key-file=" + p.path("sa.key"), "--allow-privileged",
 	}, apiserverFlags...), Ready: func(ctx context.Context) error {
