@@ -7,11 +7,8 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"sync"
 	"time"
 
-	"golang.org/x/sync/singleflight"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
@@ -35,9 +32,9 @@ type Cluster struct {
 	// Leases has a rate limit of its own, so that a busy replica still renews its Leases in time.
 	Leases coordinationv1.LeasesGetter
 
-	asking  singleflight.Group
-	mu      sync.Mutex
-	readyAt time.Time
+	prober       prober
+	startup      startup
+	reachability reachability
 }
 
 // LoadConfig finds the cluster as kubectl does, and in a pod as pods do.
@@ -64,6 +61,10 @@ func New(config *rest.Config, qps float32, burst int) (*Cluster, error) {
 	c.Config.DisableCompression = true
 	client, err := rest.HTTPClientFor(c.Config)
 	if err != nil {
+		return nil, fmt.Errorf("using the kubeconfig: %w", err)
+	}
+	c.prober.client = client
+	if c.prober.base, _, err = rest.DefaultServerUrlFor(c.Config); err != nil {
 		return nil, fmt.Errorf("using the kubeconfig: %w", err)
 	}
 	if c.Typed, err = kubernetes.NewForConfigAndClient(c.Config, client); err != nil {
@@ -111,37 +112,4 @@ func ReadAll(ctx context.Context, request *rest.Request, limit int64) ([]byte, e
 	}
 	defer body.Close()
 	return io.ReadAll(http.MaxBytesReader(nil, body, limit))
-}
-
-// Ready says whether the apiserver's "no" can be believed. While it starts, it
-// denies rights that exist and misses resources that exist. Ask before the
-// question whose answer is to be believed.
-func (c *Cluster) Ready(ctx context.Context) error {
-	c.mu.Lock()
-	recent := time.Since(c.readyAt) < time.Second
-	c.mu.Unlock()
-	if recent {
-		return nil
-	}
-	select {
-	case answer := <-c.asking.DoChan("", func() (any, error) { return nil, c.askReady(context.WithoutCancel(ctx)) }):
-		return answer.Err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (c *Cluster) askReady(ctx context.Context) error {
-	asked := time.Now()
-	_, err := c.Get(ctx, "/readyz", nil, 1<<20)
-	if apierrors.IsInternalError(err) {
-		return fmt.Errorf("the apiserver at %s is not ready", c.Config.Host)
-	}
-	if err != nil {
-		return fmt.Errorf("the apiserver at %s is not available: %w", c.Config.Host, err)
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.readyAt = asked
-	return nil
 }
