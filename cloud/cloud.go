@@ -30,6 +30,7 @@ import (
 	"github.com/metarelay/metarelay/internal/post"
 	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/messagelayer"
+	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 // Relay is a registered cloud side.
@@ -104,8 +105,9 @@ func (r *replica) assemble() (err error) {
 	toHub := messagelayer.NewInbox[exchange.Delivery](r.layer, "hub")
 	toController := messagelayer.NewInbox[exchange.Upstream](r.layer, "dynamiccontroller")
 	center := dynamiccontroller.NewHandlerCenter(r.kube, r.limits, toHub.Send, r.InformerIdleTime, r.registry)
+	reviewer := access.NewReviewer(access.Options{Cluster: r.kube, Center: center, Key: r.authority.GrantKey, EachPod: r.ReviewEachPod, Registry: r.registry})
 	all := &services{
-		controllers: r.controllers, center: center, reviewer: access.NewReviewer(r.kube, center, r.authority.GrantKey), catalog: discovery.New(r.kube, toHub.Send),
+		controllers: r.controllers, center: center, reviewer: reviewer, catalog: discovery.New(r.kube, toHub.Send),
 		certifier: certify.Certifier{Requests: r.kube.Typed.CertificatesV1().CertificateSigningRequests(), Allowed: r.servingAddresses},
 	}
 	if all.forwarder, err = forward.New(r.kube.Config, r.limits, center, all.catalog); err != nil {
@@ -113,7 +115,7 @@ func (r *replica) assemble() (err error) {
 	}
 	refused := exchange.CountRefusals(r.registry)
 	streams := exchange.New(toHub, all.serve, refused)
-	r.hub = hub.New(hub.Options{Authority: r.authority, Controller: toController, Office: r.office, Refused: refused, Registry: r.registry})
+	r.hub = hub.New(hub.Options{Authority: r.authority, Controller: toController, Office: r.office, Greeting: r.greeting, Refused: refused, Registry: r.registry})
 	r.addControllers()
 	election := leader.Election{Timing: r.timing(), Leases: r.kube.Leases, Namespace: r.SystemNamespace, Identity: r.name}
 	status := &http.Server{Handler: admin.Handler(admin.Options{
@@ -121,10 +123,12 @@ func (r *replica) assemble() (err error) {
 		Ready: []admin.Check{{Name: "apiserver", Probe: all.catalog.Reachable}, {Name: "secrets", Probe: r.authority.Synced}, {Name: "shutdown", Probe: r.hub.Admitting}},
 	})}
 
+	announce := func() { toHub.Send(exchange.Delivery{Everyone: true, Frame: protocol.Encode(r.clusterState())}) }
 	toHub.Serve(r.hub.Deliver, func(ctx context.Context) error {
 		klog.InfoS("Serving nodes", "address", r.nodePort.Addr().String(), "cluster", r.kube.Config.Host, "replica", r.name)
 		return serve.All(ctx,
 			func(ctx context.Context) error { return r.authority.Run(ctx, r.hub.Recheck) },
+			func(ctx context.Context) error { return r.kube.Monitor(ctx, announce) },
 			func(ctx context.Context) error { return r.hub.Run(ctx, r.nodePort) })
 	})
 	toController.Serve(streams.Handle, func(ctx context.Context) error {
@@ -133,6 +137,12 @@ func (r *replica) assemble() (err error) {
 	})
 	return nil
 }
+
+func (r *replica) clusterState() *protocol.ClusterState {
+	return &protocol.ClusterState{Down: r.kube.Down(), Time: time.Now().UnixMilli()}
+}
+
+func (r *replica) greeting() []protocol.Frame { return []protocol.Frame{r.clusterState()} }
 
 // addControllers adds those with work of their own. The others answer streams, in services.
 func (r *replica) addControllers() {

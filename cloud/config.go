@@ -47,6 +47,8 @@ type Config struct {
 	NodeCertLifetime, NodeCertGrace time.Duration
 	// ServingAddresses are the addresses and ranges, besides loopback and link-local ones, that nodes may have serving certificates for.
 	ServingAddresses []string
+	// ReviewEachPod is for authorizers that tell one service account's pods apart.
+	ReviewEachPod bool
 	// KubeAPIQPS and KubeAPIBurst limit the cloud's own calls to the apiserver.
 	KubeAPIQPS   float32
 	KubeAPIBurst int

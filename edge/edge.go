@@ -22,7 +22,6 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/linklocal"
 	"github.com/metarelay/metarelay/edge/internal/metaserver"
 	"github.com/metarelay/metarelay/edge/internal/openapi"
-	"github.com/metarelay/metarelay/edge/internal/serving"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
 	"github.com/metarelay/metarelay/edge/internal/view"
@@ -141,7 +140,7 @@ func (n *node) assemble() error {
 	if err != nil {
 		return err
 	}
-	certificates, err := serving.Load(n.dir, n.NodeName, n.served...)
+	certificates, err := n.loadCertificates()
 	if err != nil {
 		return err
 	}

@@ -134,6 +134,10 @@ type Review struct {
 	AsNode bool   `cbor:"2,keyasint,omitempty"`
 	Verb   string `cbor:"3,keyasint,omitempty"`
 	Scope  Scope  `cbor:"4,keyasint"`
+	// Follow asks the cloud to go on reviewing the token, and to refuse the stream when the apiserver does.
+	Follow bool `cbor:"5,keyasint,omitempty"`
+	// Stranger says that nothing speaks for the token. Its review takes no turn from others.
+	Stranger bool `cbor:"6,keyasint,omitempty"`
 }
 
 // Verdict answers Review.
@@ -144,7 +148,7 @@ type Verdict struct {
 	Identity []byte `cbor:"2,keyasint,omitempty"`
 	// Verbs are those of get, list and watch that the user has on Scope. None means no.
 	Verbs []string `cbor:"3,keyasint,omitempty"`
-	// Scope is the widest scope around the one asked for in which the verb is allowed.
+	// Scope is the one asked for, or a wider one in which the user has the verb and may list.
 	Scope Scope `cbor:"4,keyasint"`
 	// Grant is opaque to the node, and of use to this node alone.
 	Grant []byte `cbor:"5,keyasint,omitempty"`
@@ -152,6 +156,12 @@ type Verdict struct {
 	Reason string `cbor:"6,keyasint,omitempty"`
 	// Audiences are those of the token's that the apiserver answers to.
 	Audiences []string `cbor:"7,keyasint,omitempty"`
+	// Tracked says that the cloud sees what the token is bound to, so its grants end when it does.
+	Tracked bool `cbor:"8,keyasint,omitempty"`
+	// Followed says that the cloud does what Review.Follow asks.
+	Followed bool `cbor:"9,keyasint,omitempty"`
+	// Personal says that the answer holds for this pod, and not for others of its service account.
+	Personal bool `cbor:"10,keyasint,omitempty"`
 }
 
 // Hold keeps a grant under watch. The cloud sends a Verdict with the Verbs when
@@ -159,6 +169,8 @@ type Verdict struct {
 type Hold struct {
 	Grant []byte   `cbor:"1,keyasint"`
 	Verbs []string `cbor:"2,keyasint"`
+	// Scope, if set, is the part of the grant's scope that the Verbs are about.
+	Scope *Scope `cbor:"3,keyasint,omitempty"`
 }
 
 // Request is an HTTP request for the apiserver.
@@ -231,6 +243,22 @@ type Certificate struct {
 	PEM []byte `cbor:"1,keyasint"`
 }
 
+// Signer describes who signs serving certificates. It comes on NoticeStream, on each connection and after a change.
+type Signer struct {
+	// Sum changes when the certificates that nodes have must be replaced.
+	Sum uint64 `cbor:"1,keyasint"`
+	// OmitLoopback says that the cloud approves no loopback name or address.
+	OmitLoopback bool `cbor:"2,keyasint,omitempty"`
+}
+
+// ClusterState comes on NoticeStream, on each connection and when Down changes.
+type ClusterState struct {
+	// Down says that the cloud cannot reach the apiserver.
+	Down bool `cbor:"1,keyasint,omitempty"`
+	// Time is the cloud's, in Unix milliseconds.
+	Time int64 `cbor:"2,keyasint"`
+}
+
 // Renewal is the node's next certificate for the link, for the same key. It comes on NoticeStream.
 type Renewal struct {
 	// Certificate is DER.
@@ -266,7 +294,7 @@ const (
 	ForeignGrant Reason = "foreign-grant"
 	// Unsupported means that no view can be made of this. Forward the request.
 	Unsupported Reason = "unsupported"
-	// CallerGone means that a grant's pod, service account or token Secret was deleted.
+	// CallerGone means that a grant's pod, service account or token Secret was deleted, or a followed token revoked.
 	CallerGone Reason = "caller-gone"
 	// TooMany means that the node is over one of its limits.
 	TooMany Reason = "too-many"

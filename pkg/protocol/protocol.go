@@ -15,7 +15,8 @@
 //	Discover   Documents
 //
 // A change is Put, Patch, Remove or Progress. NoticeStream is always open: it has
-// Documents and Renewal from the cloud, and Message and Receipt in both directions.
+// ClusterState, Signer, Documents and Renewal from the cloud, and Message and Receipt
+// in both directions.
 package protocol
 
 import (

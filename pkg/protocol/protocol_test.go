@@ -18,17 +18,20 @@ import (
 
 var scope = Scope{"apps", "v1", "deployments", "shop", "a=b", "metadata.name=c"}
 
-// frames has every frame type, in the order of their numbers, with every field set.
+// frames has every frame type as it was first released, and then with each field that came later.
 var frames = []Frame{
 	&Subscribe{scope, []byte{1}, 2, Digest{3, 4}, 5, 6, true, true},
 	&Resource{"Mouse", "Nest", true, true, []Field{{"a", []string{"b"}, "c"}}, []Column{{"a", "b", "c", "d", 1, "e"}}},
 	&Snapshot{true, Hashes{1, 2}}, &Want{[]byte{1}, Hashes{2}}, &Chunk{[][]byte{[]byte("{}")}}, &Commit{1, Digest{2, 3}, Hashes{4}}, &Live{1, Digest{2, 3}},
 	&Put{[]byte("{}")}, &Patch{"a/b", []byte{1}, 2}, &Remove{"a/b", 1}, &Progress{1}, &Poll{},
-	&Review{"t", true, "get", scope}, &Verdict{"u", []byte{1}, []string{"get"}, scope, []byte{2}, "r", []string{"a"}},
+	&Review{Token: "t", AsNode: true, Verb: "get", Scope: scope},
+	&Verdict{User: "u", Identity: []byte{1}, Verbs: []string{"get"}, Scope: scope, Grant: []byte{2}, Reason: "r", Audiences: []string{"a"}},
 	&Request{"GET", "/\xff", map[string][]string{"A": {"b"}}, []byte{1}, "t", true}, &Response{200, map[string][]string{"A": {"b"}}, []Written{{scope, 1}}},
 	&Body{[]byte{1}, true}, &Credit{1}, &Discover{&Hashes{1}}, &Documents{1, []Document{{"/api", "a/b", []byte{1}}}, Hashes{2}},
-	&Refusal{NotFound, "m", true}, &Cancel{}, &Hold{[]byte{1}, []string{"get"}}, &Certify{[]byte{1}}, &Certificate{[]byte{1}}, &Renewal{[]byte{1}},
+	&Refusal{NotFound, "m", true}, &Cancel{}, &Hold{Grant: []byte{1}, Verbs: []string{"get"}}, &Certify{[]byte{1}}, &Certificate{[]byte{1}}, &Renewal{[]byte{1}},
 	&Message{"m", []byte{1}, 2}, &Receipt{2, "p"},
+	&ClusterState{true, 1}, &Signer{1, true},
+	&Review{Follow: true, Stranger: true}, &Verdict{Tracked: true, Followed: true, Personal: true}, &Hold{Scope: &scope},
 }
 
 // The frames in testdata are what released nodes and clouds send. Add to that file, and never change a line.
@@ -38,7 +41,9 @@ func TestFramesOfEveryReleaseAreUnderstood(t *testing.T) {
 		t.Fatal(err)
 	}
 	lines := strings.Fields(string(text))
+	var lastTag byte
 	for i, frame := range frames {
+		lastTag = max(lastTag, frame.tag())
 		if i >= len(lines) {
 			t.Errorf("testdata lacks %T:\n%x", frame, []byte(Encode(frame)))
 			continue
@@ -50,7 +55,7 @@ func TestFramesOfEveryReleaseAreUnderstood(t *testing.T) {
 			}
 		}
 	}
-	if _, err := Decode(Encoded{byte(len(frames) + 1), 0xa0}, MaxUpstream); !errors.Is(err, ErrUnknownFrame) {
+	if _, err := Decode(Encoded{lastTag + 1, 0xa0}, MaxUpstream); !errors.Is(err, ErrUnknownFrame) {
 		t.Errorf("a frame type is missing from this test, or an unknown one gives %v", err)
 	}
 }

@@ -30,36 +30,40 @@ const (
 	tagRenewal
 	tagMessage
 	tagReceipt
+	tagClusterState
+	tagSigner
 )
 
-func (*Subscribe) tag() byte   { return tagSubscribe }
-func (*Resource) tag() byte    { return tagResource }
-func (*Snapshot) tag() byte    { return tagSnapshot }
-func (*Want) tag() byte        { return tagWant }
-func (*Chunk) tag() byte       { return tagChunk }
-func (*Commit) tag() byte      { return tagCommit }
-func (*Live) tag() byte        { return tagLive }
-func (*Put) tag() byte         { return tagPut }
-func (*Patch) tag() byte       { return tagPatch }
-func (*Remove) tag() byte      { return tagRemove }
-func (*Progress) tag() byte    { return tagProgress }
-func (*Poll) tag() byte        { return tagPoll }
-func (*Review) tag() byte      { return tagReview }
-func (*Verdict) tag() byte     { return tagVerdict }
-func (*Request) tag() byte     { return tagRequest }
-func (*Response) tag() byte    { return tagResponse }
-func (*Body) tag() byte        { return tagBody }
-func (*Credit) tag() byte      { return tagCredit }
-func (*Discover) tag() byte    { return tagDiscover }
-func (*Documents) tag() byte   { return tagDocuments }
-func (*Refusal) tag() byte     { return tagRefusal }
-func (*Cancel) tag() byte      { return tagCancel }
-func (*Hold) tag() byte        { return tagHold }
-func (*Certify) tag() byte     { return tagCertify }
-func (*Certificate) tag() byte { return tagCertificate }
-func (*Renewal) tag() byte     { return tagRenewal }
-func (*Message) tag() byte     { return tagMessage }
-func (*Receipt) tag() byte     { return tagReceipt }
+func (*Subscribe) tag() byte    { return tagSubscribe }
+func (*Resource) tag() byte     { return tagResource }
+func (*Snapshot) tag() byte     { return tagSnapshot }
+func (*Want) tag() byte         { return tagWant }
+func (*Chunk) tag() byte        { return tagChunk }
+func (*Commit) tag() byte       { return tagCommit }
+func (*Live) tag() byte         { return tagLive }
+func (*Put) tag() byte          { return tagPut }
+func (*Patch) tag() byte        { return tagPatch }
+func (*Remove) tag() byte       { return tagRemove }
+func (*Progress) tag() byte     { return tagProgress }
+func (*Poll) tag() byte         { return tagPoll }
+func (*Review) tag() byte       { return tagReview }
+func (*Verdict) tag() byte      { return tagVerdict }
+func (*Request) tag() byte      { return tagRequest }
+func (*Response) tag() byte     { return tagResponse }
+func (*Body) tag() byte         { return tagBody }
+func (*Credit) tag() byte       { return tagCredit }
+func (*Discover) tag() byte     { return tagDiscover }
+func (*Documents) tag() byte    { return tagDocuments }
+func (*Refusal) tag() byte      { return tagRefusal }
+func (*Cancel) tag() byte       { return tagCancel }
+func (*Hold) tag() byte         { return tagHold }
+func (*Certify) tag() byte      { return tagCertify }
+func (*Certificate) tag() byte  { return tagCertificate }
+func (*Renewal) tag() byte      { return tagRenewal }
+func (*Message) tag() byte      { return tagMessage }
+func (*Receipt) tag() byte      { return tagReceipt }
+func (*ClusterState) tag() byte { return tagClusterState }
+func (*Signer) tag() byte       { return tagSigner }
 
 func newFrame(tag byte) Frame {
 	switch tag {
@@ -119,6 +123,10 @@ func newFrame(tag byte) Frame {
 		return new(Message)
 	case tagReceipt:
 		return new(Receipt)
+	case tagClusterState:
+		return new(ClusterState)
+	case tagSigner:
+		return new(Signer)
 	}
 	return nil
 }

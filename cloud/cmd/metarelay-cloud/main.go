@@ -43,6 +43,7 @@ func newCommand(config *cloud.Config) *cobra.Command {
 	flags.DurationVar(&config.NodeCertLifetime, "node-cert-lifetime", config.NodeCertLifetime, "life of a node's certificate, which is renewed at half of it")
 	flags.DurationVar(&config.NodeCertGrace, "node-cert-grace", config.NodeCertGrace, "how long after its certificate has expired a node still gets in")
 	flags.StringSliceVar(&config.ServingAddresses, "serving-addresses", nil, "addresses and ranges, besides loopback and link-local, that nodes may have serving certificates for")
+	flags.BoolVar(&config.ReviewEachPod, "review-each-pod", false, "check rights for each pod instead of each service account, for authorizers that tell pods apart")
 	flags.Float32Var(&config.KubeAPIQPS, "kube-api-qps", config.KubeAPIQPS, "the cloud's own calls to the apiserver, per second")
 	flags.IntVar(&config.KubeAPIBurst, "kube-api-burst", config.KubeAPIBurst, "how many of those calls may come at once")
 	flags.StringSliceVar(&config.Namespaces, "namespaces", nil, "the only namespaces to relay (default all)")

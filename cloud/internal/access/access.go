@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -54,8 +55,20 @@ type Reviewer struct {
 	endings int
 }
 
-// NewReviewer returns a reviewer that signs with a key which all replicas share.
-func NewReviewer(c *cluster.Cluster, center *dynamiccontroller.HandlerCenter, key func() []byte) *Reviewer {
+// Options are a reviewer's parts and settings.
+type Options struct {
+	Cluster *cluster.Cluster
+	Center  *dynamiccontroller.HandlerCenter
+	// Key signs grants, and is the same on all replicas.
+	Key func() []byte
+	// EachPod keeps one service account's pods from sharing their reviews.
+	EachPod  bool
+	Registry prometheus.Registerer
+}
+
+// NewReviewer returns a reviewer with no holders.
+func NewReviewer(options Options) *Reviewer {
+	c, center, key := options.Cluster, options.Center, options.Key
 	return &Reviewer{
 		cluster: c, center: center, key: key, decisions: newDecisions(c), reviews: limit.NewPerClient(reviewRate, reviewBurst),
 		blind: lru.New(maxBlind), withdrawn: lru.New(maxDecisions), confirming: semaphore.NewWeighted(pollUpTo),

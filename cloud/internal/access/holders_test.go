@@ -68,7 +68,7 @@ func newFixture(t *testing.T) *fixture {
 	layer := messagelayer.New(rand.Text())
 	hub := messagelayer.NewInbox[exchange.Delivery](layer, "hub")
 	center := dynamiccontroller.NewHandlerCenter(kube, reach.Limits{}, hub.Send, 0, prometheus.NewRegistry())
-	f.Reviewer = NewReviewer(kube, center, func() []byte { return []byte("key") })
+	f.Reviewer = NewReviewer(Options{Cluster: kube, Center: center, Key: func() []byte { return []byte("key") }, Registry: prometheus.NewRegistry()})
 	scope, _ := selector.Parse(services)
 	f.streams = exchange.New(hub, func(s *exchange.Stream, opening protocol.Frame) error {
 		result, _ := f.results.LoadAndDelete(s.Stream)

@@ -40,8 +40,10 @@ type Options struct {
 	// Controller gets the frames of streams, and Office the messages for named controllers.
 	Controller *messagelayer.Inbox[exchange.Upstream]
 	Office     *post.Office
-	Refused    func(protocol.Reason)
-	Registry   prometheus.Registerer
+	// Greeting returns the notices that each connection begins with. It must not block.
+	Greeting func() []protocol.Frame
+	Refused  func(protocol.Reason)
+	Registry prometheus.Registerer
 }
 
 // Hub holds the nodes' sessions.
@@ -159,6 +161,9 @@ func (h *Hub) start(ctx context.Context, cert *x509.Certificate, ws *websocket.C
 		old.stop(errReplaced)
 	}
 	h.sessions[s.id], h.byNode[node] = s, s
+	for _, notice := range h.Greeting() {
+		s.notify(protocol.Encode(notice))
+	}
 	h.running.Go(func() {
 		klog.V(1).InfoS("A node connected", "node", node, "address", address)
 		h.changed(node)

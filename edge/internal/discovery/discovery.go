@@ -132,6 +132,7 @@ func (c *Cache) Refresh(ctx context.Context) error {
 func (c *Cache) Run(ctx context.Context) error {
 	for c.uplink.AwaitOnline(ctx) == nil {
 		_, changed := c.uplink.State()
+		_, announced := c.uplink.Documents.Latest()
 		select {
 		case <-c.wanted:
 		default:
@@ -147,16 +148,18 @@ func (c *Cache) Run(ctx context.Context) error {
 			klog.V(1).InfoS("Cannot refresh discovery", "cause", r.err.Error())
 			retry = time.After(retryPause)
 		}
-		c.awaitReason(ctx, changed, retry)
+		c.awaitReason(ctx, changed, announced, retry)
 	}
 	return nil
 }
 
-func (c *Cache) awaitReason(ctx context.Context, changed <-chan struct{}, retry <-chan time.Time) {
+func (c *Cache) awaitReason(ctx context.Context, changed, announced <-chan struct{}, retry <-chan time.Time) {
 	for {
 		select {
-		case <-c.uplink.DiscoveryNotices():
-			if c.uplink.Announced() == c.sum {
+		case <-announced:
+			var notice *protocol.Documents
+			notice, announced = c.uplink.Documents.Latest()
+			if notice.Sum == c.sum {
 				continue
 			}
 		case <-ctx.Done():

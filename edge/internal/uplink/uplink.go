@@ -36,6 +36,8 @@ type State struct {
 	// Problem says why there is no connection, and Refused that it is the cloud's final word on the node.
 	Problem string
 	Refused bool
+	// ClusterDown says that the cloud, on this connection, cannot reach the apiserver.
+	ClusterDown bool
 }
 
 // Online says whether the cloud can be expected to answer.
@@ -61,8 +63,12 @@ type Outbound struct {
 // Uplink holds the open streams.
 type Uplink struct {
 	// Fixed.
-	send    func(Outbound)
-	notices chan struct{}
+	send func(Outbound)
+
+	// The cloud's latest word on each subject.
+	Documents Notice[protocol.Documents]
+	Cluster   Notice[protocol.ClusterState]
+	Signer    Notice[protocol.Signer]
 
 	mu           sync.Mutex
 	state        State
@@ -71,12 +77,11 @@ type Uplink struct {
 	streams      map[uint64]*Stream
 	lastStream   uint64
 	openingBytes int
-	announced    uint64
 }
 
 // New returns an uplink that sends to the hub's inbox.
 func New(send func(Outbound)) *Uplink {
-	u := &Uplink{send: send, notices: make(chan struct{}, 1), starting: true, changed: make(chan struct{}), streams: map[uint64]*Stream{}}
+	u := &Uplink{send: send, starting: true, changed: make(chan struct{}), streams: map[uint64]*Stream{}}
 	time.AfterFunc(startGrace, func() {
 		u.mu.Lock()
 		defer u.mu.Unlock()
@@ -92,7 +97,9 @@ func (u *Uplink) Handle(m Inbound) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if m.State != nil {
-		u.setState(*m.State)
+		state := *m.State
+		state.ClusterDown = u.state.ClusterDown && state.Session == u.state.Session
+		u.setState(state)
 		return
 	}
 	if s := u.streams[m.Stream]; s != nil {
@@ -100,9 +107,23 @@ func (u *Uplink) Handle(m Inbound) {
 		return
 	}
 	m.Taken()
-	if documents, ok := m.Frame.(*protocol.Documents); ok && m.Stream == protocol.NoticeStream {
-		u.announced = documents.Sum
-		signal(u.notices)
+	if m.Stream == protocol.NoticeStream {
+		u.note(m.Frame)
+	}
+}
+
+func (u *Uplink) note(frame protocol.Frame) {
+	switch notice := frame.(type) {
+	case *protocol.Documents:
+		u.Documents.set(notice)
+	case *protocol.Signer:
+		u.Signer.set(notice)
+	case *protocol.ClusterState:
+		u.Cluster.set(notice)
+		if state := u.state; state.ClusterDown != notice.Down {
+			state.ClusterDown = notice.Down
+			u.setState(state)
+		}
 	}
 }
 
@@ -148,16 +169,6 @@ func (u *Uplink) Promising() bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	return u.starting || u.state.Online()
-}
-
-// DiscoveryNotices signals when the cloud announces new documents. Announced is their sum.
-func (u *Uplink) DiscoveryNotices() <-chan struct{} { return u.notices }
-
-// Announced returns the sum of the discovery documents that the cloud last announced.
-func (u *Uplink) Announced() uint64 {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return u.announced
 }
 
 // AwaitOnline blocks until the link is up.
