@@ -3,13 +3,13 @@ package access
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/singleflight"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	"k8s.io/apimachinery/pkg/api/validation/path"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/cache"
 
@@ -23,9 +23,14 @@ const (
 	deniedFor    = time.Second
 )
 
+// decision is "yes", "no" or, with err, "cannot say".
 type decision struct {
 	allowed bool
+	source  source
 	reason  string
+	err     error
+	// abstained adds to err that the authorizer which failed let the others have their say.
+	abstained bool
 }
 
 // decisions asks SubjectAccessReviews, each once for all who want it at about the same time.
@@ -43,71 +48,75 @@ func newDecisions(c *cluster.Cluster) *decisions {
 
 func (d *decisions) forgetAll() { d.epoch.Add(1) }
 
-// permissions is what a user may do in a scope.
-type permissions struct {
-	verbs []string
-	// fromRBAC says that some verb may go when RBAC changes, and fromOthers that some may go at any time.
-	fromRBAC, fromOthers bool
-}
-
-func (d *decisions) verbs(ctx context.Context, u user, scope *selector.Selector, candidates []string) (permissions, error) {
-	var may permissions
-	for _, verb := range candidates {
+// decideAll asks for the verbs together, so that a slow authorizer is waited for once.
+func (d *decisions) decideAll(ctx context.Context, u user, verbs []string, scope *selector.Selector) answers {
+	pending := map[string]func() decision{}
+	for _, verb := range verbs {
 		// A get has no selectors, so a right to get says nothing of a scope that has some.
-		if verb == "get" && scope.Scope() != scope.Unfiltered().Scope() {
-			continue
-		}
-		answer, err := d.decide(ctx, u, verb, scope)
-		if err != nil {
-			return may, err
-		}
-		if answer.allowed {
-			may.verbs = append(may.verbs, verb)
-			byRBAC := strings.HasPrefix(answer.reason, "RBAC: allowed")
-			may.fromRBAC = may.fromRBAC || byRBAC
-			may.fromOthers = may.fromOthers || !byRBAC && !slices.Contains(u.Groups, "system:masters")
+		if verb != "get" || unfiltered(scope) {
+			pending[verb] = d.begin(ctx, u, verb, scope)
 		}
 	}
-	return may, nil
+	all := answers{}
+	for verb, await := range pending {
+		all[verb] = await()
+	}
+	return all
 }
 
-func (d *decisions) decide(ctx context.Context, u user, verb string, scope *selector.Selector) (decision, error) {
-	spec := question(u, verb, scope)
+func (d *decisions) decide(ctx context.Context, u user, verb string, scope *selector.Selector) decision {
+	return d.begin(ctx, u, verb, scope)()
+}
+
+func (d *decisions) begin(ctx context.Context, u user, verb string, scope *selector.Selector) (await func() decision) {
 	key := fmt.Sprint(d.epoch.Load(), " ", verb, " ", scope, " ", string(encode(u)))
 	cached, _ := d.recent.Get(key)
 	if known, ok := cached.(decision); ok {
-		return known, nil
+		return func() decision { return known }
 	}
-	answers := d.asking.DoChan(key, func() (any, error) {
-		answer, err := d.ask(context.WithoutCancel(ctx), spec)
-		if err == nil && answer.allowed {
-			d.recent.Add(key, answer, allowedFor)
-		} else if err == nil {
-			d.recent.Add(key, answer, deniedFor)
+	results := d.asking.DoChan(key, func() (any, error) {
+		answer, lasts := d.ask(context.WithoutCancel(ctx), question(u, verb, scope)), deniedFor
+		if answer.allowed {
+			lasts = allowedFor
 		}
-		return answer, err
+		if answer.err == nil {
+			d.recent.Add(key, answer, lasts)
+		}
+		return answer, nil
 	})
-	select {
-	case result := <-answers:
-		answer, _ := result.Val.(decision)
-		return answer, result.Err
-	case <-ctx.Done():
-		return decision{}, ctx.Err()
+	return func() decision {
+		select {
+		case result := <-results:
+			answer, _ := result.Val.(decision)
+			return answer
+		case <-ctx.Done():
+			return decision{err: ctx.Err()}
+		}
 	}
 }
 
-func (d *decisions) ask(ctx context.Context, spec authorizationv1.SubjectAccessReviewSpec) (decision, error) {
-	ctx, cancel := context.WithTimeout(ctx, cluster.Timeout)
+func (d *decisions) ask(ctx context.Context, spec authorizationv1.SubjectAccessReviewSpec) decision {
+	limited, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
-	notReady := d.cluster.Ready(ctx)
-	review, err := d.cluster.Typed.AuthorizationV1().SubjectAccessReviews().Create(ctx, &authorizationv1.SubjectAccessReview{Spec: spec}, metav1.CreateOptions{})
+	notReady := d.cluster.Ready(limited)
+	review, err := d.cluster.Typed.AuthorizationV1().SubjectAccessReviews().Create(limited, &authorizationv1.SubjectAccessReview{Spec: spec}, metav1.CreateOptions{})
 	if err != nil {
-		return decision{}, fmt.Errorf("metarelay-cloud cannot review access: %w", err)
+		d.cluster.Probe(ctx)
+		return decision{err: fmt.Errorf("metarelay-cloud cannot review access: %w", err)}
 	}
-	if !review.Status.Allowed && notReady != nil {
-		return decision{}, notReady
+	status := review.Status
+	switch {
+	// The reason only sets how often a right is polled. One that is not recognised is polled more often.
+	case status.Allowed && strings.HasPrefix(status.Reason, "RBAC: allowed"):
+		return decision{allowed: true, source: byRBAC}
+	case status.Allowed:
+		return decision{allowed: true, source: byOther}
+	case notReady != nil:
+		return decision{err: notReady}
+	case status.EvaluationError != "":
+		return decision{err: fmt.Errorf("%w: %s", errAuthorizerFailed, status.EvaluationError), abstained: !status.Denied}
 	}
-	return decision{review.Status.Allowed, review.Status.Reason}, nil
+	return decision{reason: status.Reason}
 }
 
 // question has the attributes that the apiserver would take from the request itself.
@@ -116,6 +125,9 @@ func question(u user, verb string, s *selector.Selector) authorizationv1.Subject
 	attributes := &authorizationv1.ResourceAttributes{
 		Verb: verb, Group: scope.Group, Version: scope.Version, Resource: scope.Resource,
 		Namespace: scope.Namespace, Name: s.Exact(selector.NameField),
+	}
+	if len(path.IsValidPathSegmentName(attributes.Name)) > 0 {
+		attributes.Name = ""
 	}
 	switch {
 	case verb == "get" && scope.Group == "" && scope.Resource == "namespaces":

@@ -3,6 +3,7 @@ package access
 import (
 	"crypto/hmac"
 	"crypto/sha256"
+	"slices"
 	"time"
 
 	"github.com/fxamacker/cbor/v2"
@@ -22,9 +23,10 @@ const (
 	grantLifetime = 30 * 24 * time.Hour
 )
 
-// tokenExtras tell one service account's tokens apart. Reviews leave them out, so
-// that one answer serves a DaemonSet's pods on every node.
-var tokenExtras = []string{"credential-id", "pod-name", "pod-uid", "node-name", "node-uid"}
+const extraPrefix = "authentication.kubernetes.io/"
+
+// podExtras tell one service account's pods apart.
+var podExtras = []string{"pod-name", "pod-uid", "node-name", "node-uid"}
 
 // user is an identity, as authorizers see it.
 type user struct {
@@ -34,13 +36,21 @@ type user struct {
 	Extra  map[string][]string `cbor:"4,keyasint,omitempty"`
 }
 
-func userOf(info authenticationv1.UserInfo) user {
+// podUserOf leaves out only the token's own ID, since a right outlasts the token that it was given for.
+func podUserOf(info authenticationv1.UserInfo) user {
 	u := user{Name: info.Username, UID: info.UID, Groups: info.Groups, Extra: map[string][]string{}}
 	for key, values := range info.Extra {
 		u.Extra[key] = values
 	}
-	for _, key := range tokenExtras {
-		delete(u.Extra, "authentication.kubernetes.io/"+key)
+	delete(u.Extra, extraPrefix+"credential-id")
+	return u
+}
+
+// userOf leaves out the pod too, so that one answer serves a DaemonSet's pods on every node.
+func userOf(info authenticationv1.UserInfo) user {
+	u := podUserOf(info)
+	for _, key := range podExtras {
+		delete(u.Extra, extraPrefix+key)
 	}
 	return u
 }
@@ -69,22 +79,42 @@ type claims struct {
 	Standing []string `cbor:"4,keyasint,omitempty"`
 }
 
-// standing says whether a node's own right comes neither from RBAC nor from a pod
-// that is on it: its pods, its Node, all Services. Each node's must be asked for
-// alone, and they hardly ever end, so they resume at once and are checked at leisure.
-func standing(node string, scope *selector.Selector, may permissions) bool {
-	name := scope.Exact(selector.NameField)
-	secret := scope.Scope().Resource == "secrets" || scope.Scope().Resource == "configmaps"
-	return !may.fromRBAC && !secret && (name == "" || name == node && scope.Scope().Resource == "nodes")
+// claimsOf is for a token that the apiserver has taken. told is what the token says of itself, if anything.
+func claimsOf(info authenticationv1.UserInfo, told *satoken.Claims) claims {
+	c := claims{Caller: caller{User: userOf(info)}, Expires: time.Now().Add(grantLifetime).Truncate(grantExtra).Unix()}
+	if told == nil {
+		return c
+	}
+	// An authenticator may take a token long after the expiry that it names.
+	if expires := time.Unix(told.Expires, 0); time.Since(expires) < time.Hour {
+		c.Expires = expires.Add(grantExtra).Unix()
+	}
+	if told.User() == info.Username {
+		c.Caller.Namespace, c.Caller.Bound = told.Namespace, told.Bound
+	}
+	return c
+}
+
+// standing says whether the Node authorizer gives a node a scope for being one, whatever pods it has.
+// Each node's must be asked for alone, and they hardly ever end, so they resume at once and are checked at leisure.
+func standing(node string, scope *selector.Selector) bool {
+	switch scope.GVR().GroupResource().String() {
+	case "nodes":
+		return scope.Exact(selector.NameField) == node
+	case "pods", "resourceslices.resource.k8s.io":
+		return scope.Exact(selector.NodeField) == node
+	case "services", "csidrivers.storage.k8s.io", "runtimeclasses.node.k8s.io":
+		return scope.Scope() == scope.Widen(false).Scope()
+	}
+	return false
 }
 
 // expired is never true of a grant that ends with a pod which the cloud can see, so that one outlasts any outage.
-func (r *Reviewer) expired(c *claims) bool {
+func (r *Reviewer) expired(node string, c *claims) bool {
 	if c.Expires == 0 || time.Now().Unix() <= c.Expires {
 		return false
 	}
-	_, blind := r.blindAt(place{"pods", c.Caller.Namespace})
-	return blind || len(c.Caller.Bound) < 2 || c.Caller.Bound[1].Resource != "pods"
+	return !slices.ContainsFunc(bindingsOf(node, c.Caller), func(b binding) bool { return b.Resource == "pods" && !r.bindings.unseen(b) })
 }
 
 var canonical, _ = cbor.CoreDetEncOptions().EncMode() // the options are valid

@@ -101,6 +101,13 @@ func (f *fixture) expect(c claims, reason protocol.Reason) (leave func()) {
 	return leave
 }
 
+// recheck runs one round to its end.
+func (f *fixture) recheck(of class) {
+	checks := newLane(atOnce)
+	f.rechecker.round(f.t.Context(), of, checks)
+	checks.wait()
+}
+
 func podClaims(expires time.Time) claims {
 	bound := []satoken.Object{{Resource: "serviceaccounts", Name: "a", UID: "u"}, {Resource: "pods", Name: "a", UID: "u"}}
 	return claims{Caller: caller{User: user{Name: "app"}, Namespace: "shop", Bound: bound}, Expires: expires.Unix()}
@@ -122,7 +129,7 @@ func TestNodeCannotKeepADeletedPodsGrantAliveByUsingItWithoutPause(t *testing.T)
 			}
 		})
 	}
-	f.sweepBindings(t.Context())
+	f.bindings.sweep(t.Context())
 	using.Wait()
 	f.expect(grant, protocol.CallerGone)
 }
@@ -132,7 +139,7 @@ func TestWithdrawnStandingRightIsNotTakenOnTheGrantsWordAgain(t *testing.T) {
 	f.allowed.Store(new([]string))
 	// The node has its snapshot and is gone before the check.
 	f.expect(grant, "")()
-	f.sweepStanding(t.Context())
+	f.recheck(forBeingANode)
 	for range 3 {
 		f.expect(grant, protocol.GrantRefused)
 	}
@@ -141,11 +148,11 @@ func TestWithdrawnStandingRightIsNotTakenOnTheGrantsWordAgain(t *testing.T) {
 func TestRightThatHasGrownIsNotRefusedByWhatTheReplicaRemembers(t *testing.T) {
 	f, grant := newFixture(t), claims{Caller: caller{User: user{Name: "app"}}}
 	f.expect(grant, "")
-	f.mu.Lock()
-	for _, held := range f.rights {
-		held.may.verbs = []string{"get"}
+	f.rights.mu.Lock()
+	for _, held := range f.rights.held {
+		held.may = permissions{"get": byRBAC}
 	}
-	f.mu.Unlock()
+	f.rights.mu.Unlock()
 	f.expect(grant, "")
 }
 
@@ -154,7 +161,7 @@ func TestPodsGrantExpiresOnlyWhereTheCloudCannotSeeThePod(t *testing.T) {
 	f.expect(old, "")
 	f.expect(claims{Caller: caller{User: user{Name: "admin"}}, Expires: old.Expires}, protocol.ForeignGrant)
 	f.podCode.Store(http.StatusForbidden)
-	f.sweepBindings(t.Context())
+	f.bindings.sweep(t.Context())
 	f.expect(old, protocol.ForeignGrant)
 	f.expect(podClaims(time.Now().Add(time.Hour)), "")
 }

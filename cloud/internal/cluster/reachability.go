@@ -32,7 +32,12 @@ func (c *Cluster) Monitor(ctx context.Context, changed func()) error {
 	c.reachability.mu.Lock()
 	c.reachability.changed = changed
 	c.reachability.mu.Unlock()
-	wait.UntilWithContext(ctx, c.Probe, probeEvery)
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		c.Probe(ctx)
+		if !c.Down() {
+			_ = c.Ready(ctx) // so that the grace of a failing check counts from when it began to fail
+		}
+	}, probeEvery)
 	return nil
 }
 

@@ -93,6 +93,10 @@ func (f *fetcher) fetchGroup(ctx context.Context, old group, summary string, pat
 	if summary != old.summary && f.groups != nil {
 		g.staleAt = f.at.Add(settleTime)
 	}
+	// Nothing tells of a change of the keys, and tokens end with them.
+	if paths[0] == protocol.KeysPath {
+		g.staleAt = f.at.Add(settleTime)
+	}
 	for _, path := range paths {
 		limited, cancel := context.WithTimeout(ctx, settleTime)
 		d, err := f.get(limited, path, plain)
