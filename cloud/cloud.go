@@ -84,6 +84,7 @@ type replica struct {
 	nodePort, adminPort net.Listener
 	kube                *cluster.Cluster
 	authority           *authority.Authority
+	signer              *certify.Signer
 	hub                 *hub.Hub
 }
 
@@ -106,16 +107,17 @@ func (r *replica) assemble() (err error) {
 	toController := messagelayer.NewInbox[exchange.Upstream](r.layer, "dynamiccontroller")
 	center := dynamiccontroller.NewHandlerCenter(r.kube, r.limits, toHub.Send, r.InformerIdleTime, r.registry)
 	reviewer := access.NewReviewer(access.Options{Cluster: r.kube, Center: center, Key: r.authority.GrantKey, EachPod: r.ReviewEachPod, Registry: r.registry})
+	r.signer = &certify.Signer{Cluster: r.kube, Namespace: r.SystemNamespace, Name: r.ServingSigner, OmitLoopback: r.ServingOmitLoopback, RelayCA: r.authority.Pin}
 	all := &services{
 		controllers: r.controllers, center: center, reviewer: reviewer, catalog: discovery.New(r.kube, toHub.Send),
-		certifier: certify.Certifier{Requests: r.kube.Typed.CertificatesV1().CertificateSigningRequests(), Allowed: r.servingAddresses},
+		certifier: certify.New(r.signer, r.servingAddresses),
 	}
 	if all.forwarder, err = forward.New(r.kube.Config, r.limits, center, all.catalog); err != nil {
 		return err
 	}
 	refused := exchange.CountRefusals(r.registry)
 	streams := exchange.New(toHub, all.serve, refused)
-	r.hub = hub.New(hub.Options{Authority: r.authority, Controller: toController, Office: r.office, Greeting: r.greeting, Refused: refused, Registry: r.registry})
+	r.hub = hub.New(hub.Options{Authority: r.authority, Controller: toController, Office: r.office, Greeting: r.notices, Refused: refused, Registry: r.registry})
 	r.addControllers()
 	election := leader.Election{Timing: r.timing(), Leases: r.kube.Leases, Namespace: r.SystemNamespace, Identity: r.name}
 	status := &http.Server{Handler: admin.Handler(admin.Options{
@@ -123,12 +125,17 @@ func (r *replica) assemble() (err error) {
 		Ready: []admin.Check{{Name: "apiserver", Probe: all.catalog.Reachable}, {Name: "secrets", Probe: r.authority.Synced}, {Name: "shutdown", Probe: r.hub.Admitting}},
 	})}
 
-	announce := func() { toHub.Send(exchange.Delivery{Everyone: true, Frame: protocol.Encode(r.clusterState())}) }
+	announce := func() {
+		for _, notice := range r.notices() {
+			toHub.Send(exchange.Delivery{Everyone: true, Frame: protocol.Encode(notice)})
+		}
+	}
 	toHub.Serve(r.hub.Deliver, func(ctx context.Context) error {
 		klog.InfoS("Serving nodes", "address", r.nodePort.Addr().String(), "cluster", r.kube.Config.Host, "replica", r.name)
 		return serve.All(ctx,
 			func(ctx context.Context) error { return r.authority.Run(ctx, r.hub.Recheck) },
 			func(ctx context.Context) error { return r.kube.Monitor(ctx, announce) },
+			func(ctx context.Context) error { return r.signer.Run(ctx, announce) },
 			func(ctx context.Context) error { return r.hub.Run(ctx, r.nodePort) })
 	})
 	toController.Serve(streams.Handle, func(ctx context.Context) error {
@@ -138,11 +145,10 @@ func (r *replica) assemble() (err error) {
 	return nil
 }
 
-func (r *replica) clusterState() *protocol.ClusterState {
-	return &protocol.ClusterState{Down: r.kube.Down(), Time: time.Now().UnixMilli()}
+// notices are what every node is told on each connection, and after each change.
+func (r *replica) notices() []protocol.Frame {
+	return []protocol.Frame{&protocol.ClusterState{Down: r.kube.Down(), Time: time.Now().UnixMilli()}, r.signer.Notice()}
 }
-
-func (r *replica) greeting() []protocol.Frame { return []protocol.Frame{r.clusterState()} }
 
 // addControllers adds those with work of their own. The others answer streams, in services.
 func (r *replica) addControllers() {

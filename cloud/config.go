@@ -1,11 +1,14 @@
 package cloud
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
@@ -31,6 +34,8 @@ type Config struct {
 	SystemNamespace string
 	// Namespaces, if any, are the only ones that are relayed, and Resources likewise.
 	Namespaces, Resources []string
+	// RelayAggregatedGroups are aggregated APIs that are held on nodes like any other, instead of being forwarded.
+	RelayAggregatedGroups []string
 	// Controllers switches the controllers: * for all, NAME for one, -NAME for all but one.
 	Controllers []string
 	// HostControllers are the host's own. No flag sets them.
@@ -47,6 +52,10 @@ type Config struct {
 	NodeCertLifetime, NodeCertGrace time.Duration
 	// ServingAddresses are the addresses and ranges, besides loopback and link-local ones, that nodes may have serving certificates for.
 	ServingAddresses []string
+	// ServingSigner signs the nodes' serving certificates. Empty means kubernetes.io/kubelet-serving.
+	ServingSigner string
+	// ServingOmitLoopback keeps localhost and loopback addresses out of those certificates.
+	ServingOmitLoopback bool
 	// ReviewEachPod is for authorizers that tell one service account's pods apart.
 	ReviewEachPod bool
 	// KubeAPIQPS and KubeAPIBurst limit the cloud's own calls to the apiserver.
@@ -59,7 +68,7 @@ func DefaultConfig() Config {
 	return Config{
 		Listen: ":10010", AdminListen: "127.0.0.1:10011", SystemNamespace: "metarelay-system",
 		InformerIdleTime: time.Minute, KubeAPIQPS: 200, KubeAPIBurst: 400,
-		Controllers: []string{"*"}, DrainTime: 20 * time.Second,
+		Controllers: []string{"*"}, DrainTime: 20 * time.Second, ServingSigner: certificatesv1.KubeletServingSignerName,
 		LeaderElectLeaseDuration: 15 * time.Second, LeaderElectRenewDeadline: 10 * time.Second, LeaderElectRetryPeriod: 2 * time.Second,
 		NodeCertLifetime: 90 * 24 * time.Hour, NodeCertGrace: 365 * 24 * time.Hour,
 	}
@@ -86,7 +95,7 @@ func (c Config) check() (*settings, error) {
 		names = append(names, own.Name)
 	}
 	var badLimits, badControllers error
-	s.limits, badLimits = reach.Parse(c.Namespaces, c.Resources)
+	s.limits, badLimits = reach.Parse(c.Namespaces, c.Resources, c.RelayAggregatedGroups)
 	s.controllers, badControllers = controllers.New(names, c.Controllers)
 	errs := []error{badLimits, badControllers, c.timing().Check(), serve.CheckAddress("--listen", c.Listen), serve.CheckAddress("--admin-listen", c.AdminListen)}
 	for _, text := range c.ServingAddresses {
@@ -97,6 +106,10 @@ func (c Config) check() (*settings, error) {
 			errs = append(errs, fmt.Errorf("--serving-addresses: %q is neither an IP address nor a range such as 192.0.2.0/24", text))
 		}
 		s.servingAddresses = append(s.servingAddresses, prefix)
+	}
+	s.ServingSigner = cmp.Or(c.ServingSigner, certificatesv1.KubeletServingSignerName)
+	if domain, name, _ := strings.Cut(s.ServingSigner, "/"); len(validation.IsDNS1123Subdomain(domain))+len(validation.IsDNS1123Subdomain(name)) > 0 {
+		errs = append(errs, fmt.Errorf("--serving-signer: %q is no signer's name, such as %s", c.ServingSigner, certificatesv1.KubeletServingSignerName))
 	}
 	if c.NodeCertLifetime < time.Second || c.NodeCertGrace < 0 {
 		errs = append(errs, errors.New("--node-cert-lifetime must be at least 1s, and --node-cert-grace must not be negative"))

@@ -19,7 +19,7 @@ type services struct {
 	reviewer    *access.Reviewer
 	catalog     *discovery.Catalog
 	forwarder   *forward.Forwarder
-	certifier   certify.Certifier
+	certifier   *certify.Certifier
 }
 
 func (all *services) serve(s *exchange.Stream, opening protocol.Frame) error {

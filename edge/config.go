@@ -35,6 +35,9 @@ type Config struct {
 	// Listen is the HTTPS endpoint. InsecureListen and AdminListen may be empty, which turns them off.
 	Listen, InsecureListen, AdminListen string
 
+	// TLSCertFile and TLSPrivateKeyFile, if set, are served in place of a certificate from the cluster's signer.
+	TLSCertFile, TLSPrivateKeyFile string
+
 	// LinkLocalAddress, if set, is added to the node and served on, at Listen's port.
 	LinkLocalAddress string
 
@@ -99,6 +102,9 @@ func (c Config) check() (*settings, error) {
 	}
 	if c.Token != "" && c.TokenFile != "" {
 		fail("--token and --token-file exclude each other")
+	}
+	if (c.TLSCertFile == "") != (c.TLSPrivateKeyFile == "") {
+		fail("--tls-cert-file and --tls-private-key-file need each other")
 	}
 	if c.DataDir == "" || c.Listen == "" {
 		fail("--data-dir and --listen must not be empty")

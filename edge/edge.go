@@ -9,8 +9,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/metarelay/metarelay/edge/internal/status"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/klog/v2"
@@ -22,6 +20,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/linklocal"
 	"github.com/metarelay/metarelay/edge/internal/metaserver"
 	"github.com/metarelay/metarelay/edge/internal/openapi"
+	"github.com/metarelay/metarelay/edge/internal/status"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
 	"github.com/metarelay/metarelay/edge/internal/view"
@@ -140,7 +139,8 @@ func (n *node) assemble() error {
 	if err != nil {
 		return err
 	}
-	certificates, err := n.loadCertificates()
+	up := uplink.New(toHub.Send)
+	certificates, err := n.loadCertificates(up)
 	if err != nil {
 		return err
 	}
@@ -151,7 +151,6 @@ func (n *node) assemble() error {
 		}
 	}
 
-	up := uplink.New(toHub.Send)
 	documents := discovery.New(n.store, up)
 	guard := access.NewGuard(access.Options{
 		NodeName: n.NodeName, Key: callerKey, Grace: n.OfflineTokenGrace, LastOnline: lastOnline,
@@ -180,8 +179,7 @@ func (n *node) assemble() error {
 	toMetaserver.Serve(up.Handle, func(ctx context.Context) error {
 		defer n.close()
 		klog.InfoS("Serving the Kubernetes API", "address", n.securePort.Addr().String(), "views", len(n.stored))
-		return serve.All(ctx, n.store.Run, documents.Run, guard.Run, views.Run, office.Run, report.Run,
-			func(ctx context.Context) error { return certificates.Run(ctx, up) },
+		return serve.All(ctx, n.store.Run, documents.Run, guard.Run, views.Run, office.Run, report.Run, certificates.Run,
 			serve.On(serve.Gathering(n.securePort, secure())), serve.On(serve.Gathering(n.podPort, secure())),
 			serve.On(n.plainPort, plain), serve.On(n.adminPort, &http.Server{Handler: pages}))
 	})

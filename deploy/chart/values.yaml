@@ -12,8 +12,16 @@ relay:
   # The only resources to relay, such as pods, deployments.apps or "*.example.com".
   # Empty means all, Secrets included.
   resources: []
+  # Aggregated API groups that show every caller the same objects. Others are forwarded, and not there offline.
+  aggregatedGroups: []
+  # For an authorizer that tells one service account's pods apart.
+  reviewEachPod: false
   # Lets the cloud request and approve the nodes' serving certificates.
   servingCertificates: true
+  # EKS needs beta.eks.amazonaws.com/app-serving.
+  servingSigner: kubernetes.io/kubelet-serving
+  # For a cluster in which anything reaches the apiserver on localhost.
+  servingOmitLoopback: false
   # The nodes whose plain endpoint may write. The cloud impersonates them for that.
   # ["*"] covers every node, and lets the cloud impersonate any user.
   impersonateNodes: []
@@ -40,6 +48,8 @@ edge:
   cloud: []
   # A Secret with a join token under each node's name. It can go once they have joined.
   tokenSecret: metarelay-join-tokens
+  # A Secret of type kubernetes.io/tls to serve in place of a certificate from the signer.
+  tlsSecret: ""
   dataDir: /var/lib/metarelay
   linkLocalAddress: 169.254.20.51
   # 0.0.0.0:10552 lets a Prometheus elsewhere scrape the node.

@@ -241,11 +241,13 @@ type Certify struct {
 // Certificate answers Certify, when the signer has.
 type Certificate struct {
 	PEM []byte `cbor:"1,keyasint"`
+	// Signer is the Sum of the Signer that the certificate is good for. It is 0 if pods would not trust it.
+	Signer uint64 `cbor:"2,keyasint,omitempty"`
 }
 
 // Signer describes who signs serving certificates. It comes on NoticeStream, on each connection and after a change.
 type Signer struct {
-	// Sum changes when the certificates that nodes have must be replaced.
+	// Sum changes when the certificates that nodes have must be replaced. It is 0 while the cloud does not know.
 	Sum uint64 `cbor:"1,keyasint"`
 	// OmitLoopback says that the cloud approves no loopback name or address.
 	OmitLoopback bool `cbor:"2,keyasint,omitempty"`

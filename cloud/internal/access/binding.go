@@ -62,4 +62,3 @@ func (b binding) judge(object *record.Record) error {
 	}
 	return nil
 }
-

@@ -155,6 +155,9 @@ func (a *Authority) create(ctx context.Context) (*corev1.Secret, error) {
 // Expires returns when the CA's certificate does.
 func (a *Authority) Expires() time.Time { return a.ca.Load().cert.NotAfter }
 
+// Pin identifies the CA.
+func (a *Authority) Pin() string { return protocol.Pin(a.ca.Load().cert) }
+
 // GrantKey returns the key that signs grants, the same on every replica.
 func (a *Authority) GrantKey() []byte { return a.ca.Load().grantKey }
 

@@ -40,7 +40,7 @@ const errUnknownToken = Denial("the join token is not known to this cluster: it 
 
 // CreateToken makes a join token. With a node name, it admits that node alone.
 func (a *Authority) CreateToken(ctx context.Context, node string, ttl time.Duration) (protocol.JoinToken, error) {
-	token := protocol.JoinToken{CA: protocol.Pin(a.ca.Load().cert), ID: randomHex(6), Secret: randomHex(16)}
+	token := protocol.JoinToken{CA: a.Pin(), ID: randomHex(6), Secret: randomHex(16)}
 	_, err := a.secrets.Create(cluster.Quiet(ctx), &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: tokenPrefix + token.ID},
 		Type:       tokenType,

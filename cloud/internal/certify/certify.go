@@ -10,10 +10,12 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"time"
 
+	"golang.org/x/time/rate"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -32,20 +34,35 @@ const (
 	longestPoll = 5 * time.Minute
 )
 
+// A whole fleet asks when the CA changes. Each certificate takes about six calls, so this is a quarter of --kube-api-qps.
+const rateShare, burst = 0.04, 20
+
 // Certifier makes and approves CertificateSigningRequests.
 type Certifier struct {
-	Requests typed.CertificateSigningRequestInterface
-	// Allowed are the addresses that a node may have a certificate for, besides loopback and link-local ones.
-	Allowed []netip.Prefix
+	signer   *Signer
+	requests typed.CertificateSigningRequestInterface
+	allowed  []netip.Prefix
+	pace     *rate.Limiter
+}
+
+// New returns a certifier. Nodes may have certificates for the allowed addresses, besides loopback and link-local ones.
+func New(signer *Signer, allowed []netip.Prefix) *Certifier {
+	return &Certifier{
+		signer: signer, requests: signer.Cluster.Typed.CertificatesV1().CertificateSigningRequests(), allowed: allowed,
+		pace: rate.NewLimiter(rate.Limit(signer.Cluster.Config.RateLimiter.QPS()*rateShare), burst),
+	}
 }
 
 // Certify answers when the signer has, however long that takes.
-func (c Certifier) Certify(s *exchange.Stream, request *protocol.Certify) error {
+func (c *Certifier) Certify(s *exchange.Stream, request *protocol.Certify) error {
 	if err := c.vet(s.Node, request.CSR); err != nil {
 		klog.InfoS("Refused a serving certificate", "node", s.Node, "reason", err.Error())
 		return protocol.Unsupported.Because(err.Error())
 	}
 	ctx, name := s.Context(), authority.ObjectName(s.Node)
+	if err := c.pace.Wait(ctx); err != nil {
+		return err
+	}
 	text := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: request.CSR})
 	if err := c.submit(ctx, name, text); err != nil {
 		return fmt.Errorf("the cloud cannot request the certificate: %w", err)
@@ -56,7 +73,7 @@ func (c Certifier) Certify(s *exchange.Stream, request *protocol.Certify) error 
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		csr, err := c.Requests.Get(ctx, name, metav1.GetOptions{})
+		csr, err := c.requests.Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
@@ -69,14 +86,14 @@ func (c Certifier) Certify(s *exchange.Stream, request *protocol.Certify) error 
 			}
 		}
 		if len(csr.Status.Certificate) > 0 {
-			s.Send(&protocol.Certificate{PEM: csr.Status.Certificate})
+			s.Send(&protocol.Certificate{PEM: csr.Status.Certificate, Signer: c.signer.sumOf(csr.Status.Certificate)})
 			return c.remove(ctx, csr)
 		}
 	}
 }
 
 // vet matters: whoever has a certificate from this signer for the apiserver's name can pass for the apiserver.
-func (c Certifier) vet(node string, der []byte) error {
+func (c *Certifier) vet(node string, der []byte) error {
 	csr, err := x509.ParseCertificateRequest(der)
 	if err != nil || csr.CheckSignature() != nil {
 		return errors.New("the certificate request is not valid")
@@ -88,10 +105,13 @@ func (c Certifier) vet(node string, der []byte) error {
 	if len(csr.URIs)+len(csr.EmailAddresses) > 0 || slices.ContainsFunc(csr.DNSNames, func(name string) bool { return name != "localhost" }) {
 		return errors.New("the only name that a node may have a certificate for is localhost")
 	}
+	if c.signer.OmitLoopback && (len(csr.DNSNames) > 0 || slices.ContainsFunc(csr.IPAddresses, net.IP.IsLoopback)) {
+		return errors.New("the cloud has --serving-omit-loopback, and the node asks for loopback: upgrade the node")
+	}
 	for _, ip := range csr.IPAddresses {
 		address, _ := netip.AddrFromSlice(ip)
 		address = address.Unmap()
-		if !address.IsLoopback() && !address.IsLinkLocalUnicast() && !slices.ContainsFunc(c.Allowed, func(p netip.Prefix) bool { return p.Contains(address) }) {
+		if !address.IsLoopback() && !address.IsLinkLocalUnicast() && !slices.ContainsFunc(c.allowed, func(p netip.Prefix) bool { return p.Contains(address) }) {
 			return fmt.Errorf("%s is not loopback, link-local or in the cloud's --serving-addresses", address)
 		}
 	}
@@ -99,18 +119,18 @@ func (c Certifier) vet(node string, der []byte) error {
 }
 
 // submit leaves one approved request for the node, which has exactly the text that was vetted.
-func (c Certifier) submit(ctx context.Context, name string, text []byte) error {
+func (c *Certifier) submit(ctx context.Context, name string, text []byte) error {
 	want := certificatesv1.CertificateSigningRequestSpec{
-		Request: text, SignerName: certificatesv1.KubeletServingSignerName,
+		Request: text, SignerName: c.signer.Name,
 		Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageServerAuth},
 	}
-	csr, err := c.Requests.Get(ctx, name, metav1.GetOptions{})
+	csr, err := c.requests.Get(ctx, name, metav1.GetOptions{})
 	stale := err == nil && (!bytes.Equal(csr.Spec.Request, text) || csr.Spec.SignerName != want.SignerName || !slices.Equal(csr.Spec.Usages, want.Usages))
 	if stale {
 		err = c.remove(ctx, csr)
 	}
 	if stale && err == nil || apierrors.IsNotFound(err) {
-		csr, err = c.Requests.Create(ctx, &certificatesv1.CertificateSigningRequest{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: want}, metav1.CreateOptions{})
+		csr, err = c.requests.Create(ctx, &certificatesv1.CertificateSigningRequest{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: want}, metav1.CreateOptions{})
 	}
 	if err != nil || len(csr.Status.Conditions) > 0 {
 		return err
@@ -118,13 +138,13 @@ func (c Certifier) submit(ctx context.Context, name string, text []byte) error {
 	csr.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{
 		Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue, Reason: "MetarelayApproved", Message: "The node has joined, and may have these addresses.",
 	}}
-	_, err = c.Requests.UpdateApproval(ctx, name, csr, metav1.UpdateOptions{})
+	_, err = c.requests.UpdateApproval(ctx, name, csr, metav1.UpdateOptions{})
 	return err
 }
 
-func (c Certifier) remove(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) error {
+func (c *Certifier) remove(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) error {
 	// The node closes its stream as soon as it has its answer.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
-	return c.Requests.Delete(ctx, csr.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &csr.UID}})
+	return c.requests.Delete(ctx, csr.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &csr.UID}})
 }

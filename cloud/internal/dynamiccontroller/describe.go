@@ -80,6 +80,9 @@ func (a api) inspect(ctx context.Context) (*protocol.Resource, error) {
 	if err := a.limits.Namespace(a.namespace); err != nil && found.Namespaced {
 		return nil, err
 	}
+	if err := a.refuseAggregated(ctx); err != nil {
+		return nil, err
+	}
 	sample, err := a.sample(ctx)
 	if err != nil {
 		return nil, err

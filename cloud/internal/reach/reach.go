@@ -13,15 +13,16 @@ import (
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
-// Limits is --namespaces and --resources. The zero value allows everything.
+// Limits is --namespaces, --resources and --relay-aggregated-groups. The zero value allows all but aggregated APIs.
 type Limits struct {
 	namespaces []string
 	resources  []string
+	aggregated []string
 }
 
 // Parse names every mistake at once. A resource is written as kubectl writes it
 // in full, such as pods or deployments.apps, or as *.GROUP.
-func Parse(namespaces, resources []string) (l Limits, err error) {
+func Parse(namespaces, resources, aggregated []string) (l Limits, err error) {
 	for _, namespace := range namespaces {
 		if namespace = strings.TrimSpace(namespace); len(validation.IsDNS1123Label(namespace)) > 0 {
 			err = errors.Join(err, fmt.Errorf("--namespaces: %q is no namespace name", namespace))
@@ -34,12 +35,21 @@ func Parse(namespaces, resources []string) (l Limits, err error) {
 		}
 		l.resources = append(l.resources, resource)
 	}
+	for _, group := range aggregated {
+		if group = strings.TrimSpace(group); len(validation.IsDNS1123Subdomain(group)) > 0 {
+			err = errors.Join(err, fmt.Errorf("--relay-aggregated-groups: %q is no API group, such as example.com", group))
+		}
+		l.aggregated = append(l.aggregated, group)
+	}
 	l.namespaces = slices.Compact(slices.Sorted(slices.Values(l.namespaces)))
 	return l, err
 }
 
 // Namespaces returns none if the cloud is not confined.
 func (l Limits) Namespaces() []string { return l.namespaces }
+
+// RelaysAggregated says whether the operator has vouched that a group's server shows every caller the same objects.
+func (l Limits) RelaysAggregated(group string) bool { return slices.Contains(l.aggregated, group) }
 
 // Resource returns a refusal for a resource that is not relayed.
 func (l Limits) Resource(resource schema.GroupResource) error {

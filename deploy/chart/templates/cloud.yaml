@@ -49,6 +49,18 @@ spec:
             {{- with .Values.relay.resources }}
             - --resources={{ join "," . }}
             {{- end }}
+            {{- with .Values.relay.aggregatedGroups }}
+            - --relay-aggregated-groups={{ join "," . }}
+            {{- end }}
+            {{- if .Values.relay.reviewEachPod }}
+            - --review-each-pod
+            {{- end }}
+            {{- with .Values.relay.servingSigner }}
+            - --serving-signer={{ . }}
+            {{- end }}
+            {{- if .Values.relay.servingOmitLoopback }}
+            - --serving-omit-loopback
+            {{- end }}
             {{- if not .Values.relay.servingCertificates }}
             - --controllers=*,-serving-certificates
             {{- end }}

@@ -31,6 +31,10 @@ spec:
             - --token-file=/etc/metarelay/tokens/$(NODE_NAME)
             - --admin-listen={{ .Values.edge.adminListen }}
             - --link-local-address={{ .Values.edge.linkLocalAddress }}
+            {{- if .Values.edge.tlsSecret }}
+            - --tls-cert-file=/etc/metarelay/tls/tls.crt
+            - --tls-private-key-file=/etc/metarelay/tls/tls.key
+            {{- end }}
             {{- range .Values.edge.extraArgs }}
             - {{ . | quote }}
             {{- end }}
@@ -59,9 +63,16 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /var/lib/metarelay}
             - {name: tokens, mountPath: /etc/metarelay/tokens, readOnly: true}
+            {{- if .Values.edge.tlsSecret }}
+            - {name: tls, mountPath: /etc/metarelay/tls, readOnly: true}
+            {{- end }}
       volumes:
         - name: data
           hostPath: {path: {{ .Values.edge.dataDir | quote }}, type: DirectoryOrCreate}
         - name: tokens
           secret: {secretName: {{ .Values.edge.tokenSecret | quote }}, optional: true, defaultMode: 0400}
+        {{- with .Values.edge.tlsSecret }}
+        - name: tls
+          secret: {secretName: {{ . | quote }}, defaultMode: 0400}
+        {{- end }}
 {{- end }}

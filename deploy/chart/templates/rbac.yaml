@@ -18,6 +18,11 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, patch, delete]
+  # Nodes get new serving certificates when the cluster's CA changes.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-root-ca.crt]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -47,7 +52,11 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get]
-  - nonResourceURLs: [/readyz, /openid/v1/jwks]
+  # Aggregated APIs are forwarded.
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [list]
+  - nonResourceURLs: [/readyz, /readyz/informer-sync, /openid/v1/jwks]
     verbs: [get]
   {{- if .Values.relay.servingCertificates }}
   - apiGroups: [certificates.k8s.io]
@@ -58,7 +67,7 @@ rules:
     verbs: [update]
   - apiGroups: [certificates.k8s.io]
     resources: [signers]
-    resourceNames: [kubernetes.io/kubelet-serving]
+    resourceNames: [{{ .Values.relay.servingSigner | default "kubernetes.io/kubelet-serving" | quote }}]
     verbs: [approve]
   {{- end }}
   {{- with .Values.relay.impersonateNodes }}

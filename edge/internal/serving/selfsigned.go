@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/metarelay/metarelay/edge/internal/datadir"
 	"github.com/metarelay/metarelay/edge/internal/identity"
 )
 
@@ -18,22 +19,23 @@ const (
 	selfSignedCertFile = "self-signed.crt"
 )
 
-// load returns nil unless the file holds a certificate for all the addresses.
-func (c *Certificates) load(file string) (*tls.Certificate, error) {
-	text, err := c.dir.Read(file)
-	if err != nil {
-		return nil, err
+func covers(cert *x509.Certificate, addresses []net.IP) bool {
+	return !slices.ContainsFunc(addresses, func(ip net.IP) bool { return cert.VerifyHostname(ip.String()) != nil })
+}
+
+// parseFor returns nil unless the text has a key and its certificate for all the addresses.
+func parseFor(text []byte, addresses []net.IP) *tls.Certificate {
+	pair, err := tls.X509KeyPair(text, text)
+	if err != nil || !covers(pair.Leaf, addresses) {
+		return nil
 	}
-	pair, damaged := tls.X509KeyPair(text, text)
-	if damaged == nil && !slices.ContainsFunc(c.addresses, func(ip net.IP) bool { return pair.Leaf.VerifyHostname(ip.String()) != nil }) {
-		return &pair, nil
-	}
-	return nil, nil
+	return &pair
 }
 
 // selfSigned returns a certificate of the node's own, the same after each start.
-func (c *Certificates) selfSigned() (*tls.Certificate, error) {
-	if pair, err := c.load(selfSignedFile); pair != nil || err != nil {
+func selfSigned(dir *datadir.Dir, addresses []net.IP) (*tls.Certificate, error) {
+	text, err := dir.Read(selfSignedFile)
+	if pair := parseFor(text, addresses); pair != nil || err != nil {
 		return pair, err
 	}
 	key, keyPEM, err := identity.NewKey()
@@ -41,7 +43,7 @@ func (c *Certificates) selfSigned() (*tls.Certificate, error) {
 		return nil, err
 	}
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "metarelay-edge"}, DNSNames: []string{"localhost"}, IPAddresses: c.addresses,
+		Subject: pkix.Name{CommonName: "metarelay-edge"}, DNSNames: []string{"localhost"}, IPAddresses: addresses,
 		// Valid whatever the node's clock says.
 		NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, time.December, 31, 0, 0, 0, 0, time.UTC),
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
@@ -50,16 +52,9 @@ func (c *Certificates) selfSigned() (*tls.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.dir.Write(selfSignedCertFile, identity.CertificatePEM(der)); err != nil {
+	if err := dir.Write(selfSignedCertFile, identity.CertificatePEM(der)); err != nil {
 		return nil, err
 	}
-	return c.save(selfSignedFile, identity.CertificatePEM(der), keyPEM)
-}
-
-func (c *Certificates) save(file string, chain, key []byte) (*tls.Certificate, error) {
-	pair, err := tls.X509KeyPair(chain, key)
-	if err != nil {
-		return nil, err
-	}
-	return &pair, c.dir.Write(file, slices.Concat(chain, []byte("\n"), key))
+	text = slices.Concat(identity.CertificatePEM(der), keyPEM)
+	return parseFor(text, nil), dir.Write(selfSignedFile, text)
 }

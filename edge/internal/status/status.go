@@ -56,7 +56,7 @@ type Node struct {
 	Uplink       *uplink.Uplink
 	Store        *store.Store
 	Views        *view.Manager
-	Certificates *serving.Certificates
+	Certificates serving.Source
 }
 
 // ServeHTTP answers callers on the node alone, as the views' names tell what its pods read.
@@ -105,7 +105,7 @@ func (n *Node) RegisterMetrics(registry prometheus.Registerer) {
 	for certificate, expires := range map[string]func() time.Time{"node": n.Hub.Expires, "serving": n.Certificates.Expires} {
 		with.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "metarelay_edge_certificate_expiry_timestamp_seconds", ConstLabels: prometheus.Labels{"certificate": certificate},
-			Help: "When the certificate for the link, and that from the cluster's signer, expire. 0 while there is none.",
+			Help: "When the certificate for the link, and the serving certificate, expire. 0 while there is none, or only a self-signed one.",
 		}, func() float64 { return float64(max(expires().Unix(), 0)) })
 	}
 }

@@ -1,0 +1,124 @@
+package certify
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+const (
+	// rootsConfigMap is in every namespace, and has the CAs that pods trust.
+	rootsConfigMap = "kube-root-ca.crt"
+	lookEvery      = 5 * time.Second
+)
+
+// Signer is who signs serving certificates, and what shows that the nodes need new ones.
+type Signer struct {
+	// Fixed.
+	Cluster *cluster.Cluster
+	// Namespace is one whose ConfigMaps the cloud may read.
+	Namespace    string
+	Name         string
+	OmitLoopback bool
+	// RelayCA returns the pin of the relay's own CA, which a rebuilt cluster has anew.
+	RelayCA func() string
+
+	current atomic.Pointer[trust]
+}
+
+// trust is the cluster's CAs at one time.
+type trust struct {
+	sum uint64
+	// roots are those that pods have mounted, as PEM. They are empty if the cloud cannot read them.
+	roots string
+}
+
+// Notice has a Sum of 0 until the CAs have been read.
+func (s *Signer) Notice() *protocol.Signer {
+	notice := &protocol.Signer{OmitLoopback: s.OmitLoopback}
+	if t := s.current.Load(); t != nil {
+		notice.Sum = t.sum
+	}
+	return notice
+}
+
+// Run follows the cluster's CAs until ctx ends, and calls changed when there is a new Notice.
+func (s *Signer) Run(ctx context.Context, changed func()) error {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		next, err := s.read(ctx)
+		if err != nil {
+			klog.V(1).InfoS("Cannot read the cluster's CAs", "cause", err.Error())
+			return
+		}
+		before := s.current.Swap(next)
+		if before != nil && before.sum == next.sum {
+			return
+		}
+		if before != nil {
+			klog.InfoS("A CA has changed; nodes will ask for new serving certificates")
+		}
+		changed()
+	}, lookEvery)
+	return nil
+}
+
+func (s *Signer) read(ctx context.Context) (*trust, error) {
+	ctx, cancel := context.WithTimeout(cluster.Quiet(ctx), cluster.Timeout)
+	defer cancel()
+	notReady := s.Cluster.Ready(ctx)
+	list, err := s.Cluster.Typed.CoreV1().ConfigMaps(s.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + rootsConfigMap})
+	if err != nil && (notReady != nil || !apierrors.IsForbidden(err)) {
+		return nil, err
+	}
+	t := &trust{}
+	if err == nil && len(list.Items) > 0 {
+		t.roots = list.Items[0].Data["ca.crt"]
+	}
+	apiserverCA := s.Cluster.Config.CAData
+	if file := s.Cluster.Config.CAFile; file != "" {
+		if apiserverCA, err = os.ReadFile(file); err != nil {
+			return nil, err
+		}
+	}
+	t.sum = protocol.DigestOf(fmt.Appendf(nil, "%q %v %q %q %q", s.Name, s.OmitLoopback, s.RelayCA(), t.roots, apiserverCA)).Hash()
+	return t, nil
+}
+
+// sumOf returns the Sum that a certificate is good for. That is 0 if pods would not
+// trust it, as when the CA has changed and its signer has not yet.
+func (s *Signer) sumOf(chainPEM []byte) uint64 {
+	t := s.current.Load()
+	if t == nil {
+		return 0
+	}
+	options := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
+	// Another signer's CA may reach pods in another way.
+	if s.Name != certificatesv1.KubeletServingSignerName || !options.Roots.AppendCertsFromPEM([]byte(t.roots)) {
+		return t.sum
+	}
+	chain, err := certutil.ParseCertsPEM(chainPEM)
+	if err == nil {
+		for _, intermediate := range chain[1:] {
+			options.Intermediates.AddCert(intermediate)
+		}
+		_, err = chain[0].Verify(options)
+	}
+	if err != nil {
+		klog.InfoS("Pods will not trust what the signer has signed; the node will ask again", "signer", s.Name, "cause", err.Error())
+		return 0
+	}
+	return t.sum
+}
