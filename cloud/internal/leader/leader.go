@@ -60,7 +60,7 @@ func (e Election) Run(ctx context.Context, lead func(context.Context) error) err
 func (e Election) term(ctx context.Context, lock resourcelock.Interface, lead func(context.Context) error) error {
 	won, over := make(chan context.Context, 1), make(chan struct{})
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: lock, LeaseDuration: e.LeaseDuration, RenewDeadline: e.RenewDeadline, RetryPeriod: e.RetryPeriod,
+		Lock: stoppableLock{lock}, LeaseDuration: e.LeaseDuration, RenewDeadline: e.RenewDeadline, RetryPeriod: e.RetryPeriod,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(term context.Context) { won <- term }, OnStoppedLeading: func() { close(over) },
 		},

@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/cloud/internal/cluster"
 )
 
 // renewals is how often a replica renews its Lease within the Lease's duration.
@@ -24,6 +26,8 @@ func leaseName(replica string) string {
 
 // announce keeps this replica's Lease until ctx ends, and then takes it away.
 func (r *Recorder) announce(ctx context.Context, done func()) {
+	// client-go would log an answer that the stop cuts short as an error. Real failures are logged below.
+	ctx = cluster.Quiet(ctx)
 	leases, name, failing := r.Cluster.Leases.Leases(r.Namespace), leaseName(r.Replica), false
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		limited, cancel := context.WithTimeout(ctx, r.LeaseDuration/renewals)
@@ -56,6 +60,8 @@ type sighting struct {
 
 // Lead removes dead replicas' Leases and records their nodes as offline, until ctx ends.
 func (r *Recorder) Lead(ctx context.Context) error {
+	// client-go would log an answer that the end of the term cuts short as an error.
+	ctx = cluster.Quiet(ctx)
 	seen := map[string]sighting{}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		var all []*coordinationv1.Lease
