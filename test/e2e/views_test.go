@@ -19,6 +19,8 @@ func TestDormantViewIsCaughtUpBeforeItsNextRead(t *testing.T) {
 	s.AwaitMetric(edge.Admin, 1, "metarelay_edge_views", "dormant")
 	s.AwaitMetric(cloud.Admin, 0, "metarelay_cloud_listeners")
 	s.ConfigMap("b")
+	// A read may trail the cluster, but not the cloud. What another node has got, the cloud has seen.
+	s.AwaitSame(s.Edge(cloud, "witness").API, s.Path("configmaps"))
 	if list := s.Get(edge.API, s.Path("configmaps")); site.Names(list) != "a b" && list.Header.Get("Warning") == "" {
 		t.Errorf("got %q with no warning", site.Names(list))
 	}
