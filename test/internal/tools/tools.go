@@ -35,6 +35,7 @@ var sources = map[string]source{
 	"kube-apiserver":          {kubernetes, "kubernetes", "k8s.io/kubernetes/cmd/kube-apiserver", "eleven minutes"},
 	"kubectl":                 {kubernetes, "kubernetes", "k8s.io/kubernetes/cmd/kubectl", "two minutes"},
 	"kube-controller-manager": {kubernetes, "kubernetes", "k8s.io/kubernetes/cmd/kube-controller-manager", "three minutes"},
+	"apidiff":                 {nil, "apidiff", "golang.org/x/exp/cmd/apidiff", "half a minute"},
 	"helm":                    {conda: []string{"kubernetes-helm=4.2.0"}},
 	"prometheus":              {conda: []string{"prometheus=2.34.0"}},
 	"golangci-lint":           {[]string{"golangci-lint=2.12.2"}, "lint", "github.com/golangci/golangci-lint/v2/cmd/golangci-lint", "four minutes"},
