@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 15m
-  build-tags: [packaging]
+  build-tags: [packaging, release]
 linters:
   default: standard
   enable:

@@ -16,7 +16,7 @@ IMAGE_ARCH ?= $(shell $(GO) env GOARCH)
 DOCKER ?= docker
 
 .DEFAULT_GOAL := help
-.PHONY: help build dist image demo test test-packaging soak fuzz bench lint clean
+.PHONY: help build dist image demo test test-packaging test-release soak fuzz bench lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -50,6 +50,10 @@ test-packaging: ## Test the chart, the monitoring files, dist, go install, and t
 	@$(TOOL) etcd kube-apiserver kube-controller-manager helm prometheus >/dev/null
 	$(GO) test -tags=packaging -vet=off -count=1 -timeout=30m ./test/packaging $(TEST_FLAGS)
 
+test-release: ## Test that what was released keeps working: stored data, the protocol, the API, flags and metrics
+	@$(TOOL) etcd kube-apiserver kube-controller-manager helm apidiff >/dev/null
+	$(GO) test -tags=release -vet=off -count=1 -parallel=4 -timeout=30m ./test/release $(TEST_FLAGS)
+
 soak: ## Run the fault suite for long (SOAK_FAULTS=500, SEED=n)
 	$(GO) test -count=1 -timeout=0 -v -run=TestPromisesHoldUnderFaults ./test/robustness -faults=$(SOAK_FAULTS) $(if $(SEED),-seed=$(SEED))
 
@@ -64,7 +68,7 @@ bench: ## Measure the programs beside the apiserver, in about eleven minutes (BE
 # golangci-lint caches findings with their paths, so checkouts cannot share its cache.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 lint: ## Run go vet and golangci-lint
-	$(GO) vet -tags=packaging ./...
+	$(GO) vet -tags=packaging,release ./...
 	"$$($(TOOL) golangci-lint)" run
 	cd test/operator && $(GO) vet . && "$$(cd ../.. && $(TOOL) golangci-lint)" run
 

@@ -1,0 +1,111 @@
+//go:build release
+
+package release
+
+import (
+	"net/http"
+	"testing"
+
+	"github.com/metarelay/metarelay/test/internal/relay"
+	"github.com/metarelay/metarelay/test/internal/site"
+)
+
+func TestReleasedEdgeWorksWithTodaysCloud(t *testing.T) {
+	eachRelease(t, func(t *testing.T, release build) {
+		expectToWorkTogether(t, relay.Binaries{Cloud: today.Cloud, Edge: release.Edge})
+	})
+}
+
+func TestTodaysEdgeWorksWithTheReleasedCloud(t *testing.T) {
+	eachRelease(t, func(t *testing.T, release build) {
+		expectToWorkTogether(t, relay.Binaries{Cloud: release.Cloud, Edge: today.Edge})
+	})
+}
+
+func expectToWorkTogether(t *testing.T, binaries relay.Binaries) {
+	s := site.New(t, plane, binaries)
+	cloud := s.Cloud()
+	edge := s.Edge(cloud, "edge")
+	awaitNodeState(s, cloud, edge, "online")
+	awaitSignedCertificate(s, edge)
+
+	expectEveryCallerToRead(s, edge)
+	expectWritesToBeReadBack(s, edge)
+	expectLostRightToEndReads(s, edge)
+	expectOutagesToBeCaughtUp(s, cloud, edge)
+
+	cloudCommand(s, cloud, "node", "revoke", edge.Name)
+	awaitRevoked(s, edge)
+}
+
+// expectEveryCallerToRead also checks that the cloud's verdicts are enough for the node to serve them offline.
+func expectEveryCallerToRead(s *site.Site, edge *relay.Edge) {
+	c := newCallers(s, edge)
+	c.awaitServed()
+	s.Cut(edge)
+	c.expectServed("offline")
+	s.Mend(edge)
+}
+
+func expectWritesToBeReadBack(s *site.Site, edge *relay.Edge) {
+	maps := s.Path("configmaps?labelSelector=written")
+	w := s.Watch(edge.API, maps)
+	s.Do(edge.API, http.MethodPost, s.Path("configmaps"), `{"metadata":{"name":"own","labels":{"written":""}}}`)
+	s.ExpectNames(edge.API, maps, "own")
+	s.Do(edge.API, http.MethodPatch, s.Path("configmaps/own"), `{"data":{"value":"second"}}`)
+	s.Must(difference(s.Get(edge.API, maps), s.Get(s.Cluster, maps)))
+	s.Do(edge.API, http.MethodDelete, s.Path("configmaps/own"), "")
+	s.ExpectNames(edge.API, maps, "")
+	s.ExpectEvents(w, "ADDED own", "MODIFIED own", "DELETED own")
+}
+
+func expectLostRightToEndReads(s *site.Site, edge *relay.Edge) {
+	account := s.Account("loser")
+	binding := s.Allow(account.User, false, site.Rule("", "secrets", readAll))
+	loser, secrets := edge.API.As(account.Token), s.Path("secrets")
+	s.AwaitSame(loser, secrets)
+	w := s.Watch(loser, secrets)
+	s.Delete(binding)
+	s.Until("the watch to end with its right", w.Ended)
+	s.ExpectStatus(loser.Get(s.T.Context(), secrets), http.StatusForbidden)
+}
+
+func expectOutagesToBeCaughtUp(s *site.Site, cloud *relay.Cloud, edge *relay.Edge) {
+	maps := s.Path("configmaps?labelSelector=outage")
+	s.ConfigMap("a", `"outage":""`)
+	s.AwaitSame(edge.API, maps)
+	w := s.Watch(edge.API, maps)
+
+	// The cloud has the history, and replays it.
+	s.Cut(edge)
+	s.ConfigMap("b", `"outage":""`)
+	s.SetValue("a", "second")
+	s.ExpectNames(edge.API, maps, "a")
+	s.Mend(edge)
+	s.ExpectEvents(w, "ADDED a", "ADDED b", "MODIFIED a")
+
+	// The cloud has lost the history, and the two find the difference.
+	s.Cut(edge)
+	s.Delete(s.Path("configmaps/a"))
+	s.SetValue("b", "second")
+	s.Crash(cloud.Process)
+	s.Mend(edge)
+	s.ExpectEvents(w, "ADDED a", "ADDED b", "MODIFIED a", "DELETED a", "MODIFIED b")
+	s.AwaitSame(edge.API, maps)
+	expectNoDownload(s, cloud, edge)
+}
+
+// expectNoDownload checks that a cloud has sent no view whole since its start, and that the node has repaired none.
+func expectNoDownload(s *site.Site, cloud *relay.Cloud, edge *relay.Edge) {
+	s.T.Helper()
+	const catchUps = "metarelay_cloud_catch_ups_total"
+	s.Until("a catch-up by difference", func() bool { return s.Metric(cloud.Admin, catchUps, `"difference"`) > 0 })
+	if whole := s.Metric(cloud.Admin, catchUps, `"full"`); whole != 0 {
+		s.T.Errorf("%v views were sent whole", whole)
+	}
+	for _, name := range []string{"metarelay_edge_divergences_total", "metarelay_edge_restores_total", "metarelay_edge_store_corruptions_total"} {
+		if count := s.Metric(edge.Admin, name); count != 0 {
+			s.T.Errorf("%s is %v", name, count)
+		}
+	}
+}
