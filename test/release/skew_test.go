@@ -94,18 +94,3 @@ func expectOutagesToBeCaughtUp(s *site.Site, cloud *relay.Cloud, edge *relay.Edg
 	s.AwaitSame(edge.API, maps)
 	expectNoDownload(s, cloud, edge)
 }
-
-// expectNoDownload checks that a cloud has sent no view whole since its start, and that the node has repaired none.
-func expectNoDownload(s *site.Site, cloud *relay.Cloud, edge *relay.Edge) {
-	s.T.Helper()
-	const catchUps = "metarelay_cloud_catch_ups_total"
-	s.Until("a catch-up by difference", func() bool { return s.Metric(cloud.Admin, catchUps, `"difference"`) > 0 })
-	if whole := s.Metric(cloud.Admin, catchUps, `"full"`); whole != 0 {
-		s.T.Errorf("%v views were sent whole", whole)
-	}
-	for _, name := range []string{"metarelay_edge_divergences_total", "metarelay_edge_restores_total", "metarelay_edge_store_corruptions_total"} {
-		if count := s.Metric(edge.Admin, name); count != 0 {
-			s.T.Errorf("%s is %v", name, count)
-		}
-	}
-}

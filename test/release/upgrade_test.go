@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,7 +21,10 @@ func TestWhatTheReleaseStoredOpensWhole(t *testing.T) {
 		for name, stop := range map[string]func(*process.Process) error{
 			"stopped": (*process.Process).Stop,
 			// The database's log is left behind, and has the latest commits.
-			"killed": func(p *process.Process) error { p.Kill(); return nil },
+			"killed": func(p *process.Process) error {
+				p.Kill()
+				return nil
+			},
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
@@ -50,9 +54,11 @@ type installation struct {
 
 // install runs a site's binaries until they have stored some of everything.
 func install(s *site.Site) *installation {
-	in := &installation{s: s, cloud: s.Cloud("--controllers=*,-serving-certificates"), selfSignedFile: filepath.Join(s.Dir, "trusted.crt")}
+	// The first node gets no signed certificate, and so keeps serving with its own.
+	const noSigning = "--controllers=*,-serving-certificates"
+	in := &installation{s: s, cloud: s.Cloud(noSigning, "--drain-time=0"), selfSignedFile: filepath.Join(s.Dir, "trusted.crt")}
 	in.addRevokedNode()
-	in.cloud.Args = append(in.cloud.Args[:len(in.cloud.Args)-1], "--drain-time=0")
+	in.cloud.Args = slices.DeleteFunc(in.cloud.Args, func(arg string) bool { return arg == noSigning })
 	s.Crash(in.cloud.Process)
 	in.addNode()
 	in.namedToken = cloudCommand(s, in.cloud, "token", "create", "--node="+s.NodeName("spare"))
