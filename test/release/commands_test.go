@@ -79,7 +79,8 @@ func TestCommandCheckFindsWhatIsRemovedOrChanged(t *testing.T) {
 	t.Parallel()
 	help := helpOf(t, released[0].Cloud)
 	changes := strings.NewReplacer(
-		"--drain-time duration", "--drain duration", "(default 24h0m0s)", "(default 1h0m0s)", "-o, --output", "    --output", "\n  zsh ", "\n  ash ",
+		"--drain-time duration", "--drain duration", "(default 24h0m0s)", "(default 1h0m0s)", "-o, --output", "    --output",
+		"\n  zsh ", " ", // the line no longer begins with a command
 		"(default all)", "(all unless given)",
 	)
 	before := commandFacts(help)
