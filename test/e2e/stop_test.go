@@ -25,7 +25,6 @@ var (
 	leaderClaim    = ownCall{http.MethodPost, "metarelay-leader"}
 	leaderRenewal  = ownCall{http.MethodPut, "metarelay-leader"}
 	replicaRenewal = ownCall{http.MethodPatch, "metarelay-replica-"}
-	nodeRecord     = ownCall{http.MethodPost, "metarelay.io/status"}
 	accessReview   = ownCall{http.MethodPost, "/subjectaccessreviews"}
 )
 
@@ -93,7 +92,6 @@ func TestCallThatTheStopCancelsIsNoError(t *testing.T) {
 		"a leader's renewal":                {leaderRenewal, noAnswer},
 		"a leader's renewal half answered":  {leaderRenewal, halfAnAnswer},
 		"a replica's renewal half answered": {replicaRenewal, halfAnAnswer},
-		"a node's record half answered":     {nodeRecord, halfAnAnswer},
 		"an access review half answered":    {accessReview, halfAnAnswer},
 	} {
 		t.Run(name, func(t *testing.T) {

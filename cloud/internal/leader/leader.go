@@ -12,6 +12,8 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/cloud/internal/cluster"
 )
 
 const (
@@ -83,7 +85,8 @@ func (e Election) term(ctx context.Context, lock resourcelock.Interface, lead fu
 
 // release spares a successor the wait. The elector's own would come before the job has stopped.
 func (e Election) release(ctx context.Context, lock resourcelock.Interface) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	// client-go would log an answer that the timeout cuts short as an error.
+	ctx, cancel := context.WithTimeout(cluster.Quiet(context.WithoutCancel(ctx)), releaseTimeout)
 	defer cancel()
 	if held, _, err := lock.Get(ctx); err == nil && held.HolderIdentity == e.Identity {
 		held.HolderIdentity = ""
