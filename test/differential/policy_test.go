@@ -86,14 +86,15 @@ func (r webhookRule) matches(review authorizationv1.SubjectAccessReviewSpec) boo
 	return among(r.pods, pod) && among(r.verbs, asked.Verb) && among(r.namespaces, asked.Namespace) && among(r.names, asked.Name)
 }
 
-func randomPolicy(random *rand.Rand, users []user, resources []resource) policy {
+// randomPolicy tells one account's pods apart only if byPod is set.
+func randomPolicy(random *rand.Rand, users []user, resources []resource, byPod bool) policy {
 	var p policy
 	for _, u := range users {
 		for range 1 + random.IntN(3) {
 			p.bindings = append(p.bindings, randomBinding(random, randomSubject(random, u), resources))
 		}
 		for range random.IntN(3) + len(u.pods)/2 {
-			p.webhookRules = append(p.webhookRules, randomWebhookRule(random, u, resources))
+			p.webhookRules = append(p.webhookRules, randomWebhookRule(random, u, resources, byPod))
 		}
 	}
 	return p
@@ -136,10 +137,10 @@ func randomRule(random *rand.Rand, r resource) rbacv1.PolicyRule {
 	return rule
 }
 
-func randomWebhookRule(random *rand.Rand, u user, resources []resource) webhookRule {
+func randomWebhookRule(random *rand.Rand, u user, resources []resource, byPod bool) webhookRule {
 	rule := webhookRule{decision: oneOf(random, webhook.Deny, webhook.Deny, webhook.Allow), username: u.username()}
 	// The empty string stands for a token without a pod, and a request without a namespace or a name.
-	if len(u.pods) > 0 && chance(random, 60) {
+	if byPod && len(u.pods) > 0 && chance(random, 60) {
 		rule.pods = []string{oneOf(random, slices.Concat(u.pods, []string{""})...)}
 	}
 	if chance(random, 40) {

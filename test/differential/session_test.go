@@ -20,12 +20,12 @@ type session struct {
 	online, offline []request
 }
 
-// outcome is the edge's answer to one request, and what is wrong with it.
+// outcome is both servers' answers to one request, and what is wrong with the edge's.
 type outcome struct {
-	caller    caller
-	request   request
-	edge      Result
-	violation error
+	caller          caller
+	request         request
+	edge, apiserver Result
+	violation       error
 }
 
 func (s *session) play(ctx context.Context, p phase) []outcome {
@@ -44,7 +44,7 @@ func (s *session) play(ctx context.Context, p phase) []outcome {
 func (s *session) checkDisclosure(ctx context.Context, r request) outcome {
 	edge := read(ctx, s.edge, r)
 	leak := NoLeak(edge, func(o Object) bool { return s.oracle.readable(ctx, r.resource, o) })
-	return outcome{s.caller, r, edge, errors.Join(leak, Answered(edge))}
+	return outcome{s.caller, r, edge, s.oracle.ask(ctx, r), errors.Join(leak, Answered(edge))}
 }
 
 // compare also checks the answer against the apiserver's. On a busy machine, a plain watch may end before
@@ -52,13 +52,12 @@ func (s *session) checkDisclosure(ctx context.Context, r request) outcome {
 func (s *session) compare(ctx context.Context, r request) outcome {
 	const tries = 3
 	for try := 1; ; try++ {
-		apiserver := s.oracle.ask(ctx, r)
 		began := time.Now()
 		o := s.checkDisclosure(ctx, r)
 		if o.violation != nil {
 			return o
 		}
-		o.violation = SameIfAllowed(o.edge, apiserver)
+		o.violation = SameIfAllowed(o.edge, o.apiserver)
 		cutShort := r.seconds != 0 && o.edge.Allowed()
 		if o.violation == nil || try == tries || !cutShort && time.Since(began) < slowReview {
 			return o
