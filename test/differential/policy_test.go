@@ -90,10 +90,10 @@ func (r webhookRule) matches(review authorizationv1.SubjectAccessReviewSpec) boo
 func randomPolicy(random *rand.Rand, users []user, resources []resource, byPod bool) policy {
 	var p policy
 	for _, u := range users {
-		for range 1 + random.IntN(3) {
+		for range 2 + random.IntN(2) {
 			p.bindings = append(p.bindings, randomBinding(random, randomSubject(random, u), resources))
 		}
-		for range random.IntN(3) + len(u.pods)/2 {
+		for range 1 + random.IntN(3) {
 			p.webhookRules = append(p.webhookRules, randomWebhookRule(random, u, resources, byPod))
 		}
 	}
@@ -127,11 +127,14 @@ func randomBinding(random *rand.Rand, subject rbacv1.Subject, resources []resour
 
 func randomRule(random *rand.Rand, r resource) rbacv1.PolicyRule {
 	rule := rbacv1.PolicyRule{
-		Verbs:     oneOf(random, []string{"*"}, []string{get, list, watch}, []string{get}, []string{get}, []string{list}, []string{watch}, []string{list, watch}),
+		Verbs:     oneOf(random, []string{"*"}, []string{get, list, watch}, []string{get}, []string{get}, []string{get}, []string{list}, []string{watch}, []string{list, watch}),
 		APIGroups: []string{oneOf(random, r.group, r.group, "*", "*", "*")},
-		Resources: []string{oneOf(random, r.plural, r.plural, r.plural, "*", "*", "*", "*/status", r.plural+"/*")},
+		Resources: []string{oneOf(random, r.plural, "*")},
 	}
-	if chance(random, 40) {
+	if chance(random, 10) {
+		rule.Resources = []string{oneOf(random, "*/status", r.plural+"/*")}
+	}
+	if chance(random, 35) {
 		rule.ResourceNames = someOf(random, 2, slices.Concat(r.names, []string{"", "", "*", "absent"})...)
 	}
 	return rule
@@ -146,7 +149,7 @@ func randomWebhookRule(random *rand.Rand, u user, resources []resource, byPod bo
 	if chance(random, 40) {
 		rule.verbs = someOf(random, 2, get, list, watch)
 	}
-	if chance(random, 60) {
+	if chance(random, 70) {
 		rule.namespaces = someOf(random, 2, slices.Concat(namespaces, []string{""})...)
 	}
 	if chance(random, 35) {

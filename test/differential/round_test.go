@@ -48,6 +48,9 @@ func newRound(s system, number int, total tally) *round {
 		}
 	}
 	s.Must(site.Expect(len(r.sessions) == callersPerRound, "the users have %d tokens, not %d", len(r.sessions), callersPerRound))
+	for i, own := range r.sessions {
+		own.offline = offlineRequests(random, own, r.sessions[(i+1)%callersPerRound], resources)
+	}
 	return r
 }
 
@@ -58,11 +61,18 @@ func (r *round) newSession(random *rand.Rand, c caller, resources []resource) *s
 	for range onlinePerCaller {
 		s.online = append(s.online, randomRequest(random, resources))
 	}
-	s.offline = exactly(random, offlinePerCaller/2, s.online...)
-	for len(s.offline) < offlinePerCaller {
-		s.offline = append(s.offline, randomRequest(random, resources))
-	}
 	return s
+}
+
+// offlineRequests are in equal parts the caller's own online requests, new ones, and
+// those of the next caller, who is often a pod of the same account.
+func offlineRequests(random *rand.Rand, own, next *session, resources []resource) []request {
+	const part = offlinePerCaller / 3
+	requests := slices.Concat(exactly(random, part, own.online...), exactly(random, part, next.online...))
+	for len(requests) < offlinePerCaller {
+		requests = append(requests, randomRequest(random, resources))
+	}
+	return requests
 }
 
 // The test still reaches the apiserver while the edge does not. As the policy is fixed,
