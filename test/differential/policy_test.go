@@ -90,6 +90,10 @@ func (r webhookRule) matches(review authorizationv1.SubjectAccessReviewSpec) boo
 func randomPolicy(random *rand.Rand, users []user, resources []resource, byPod bool) policy {
 	var p policy
 	for _, u := range users {
+		if chance(random, 30) {
+			p.addException(random, u, resources)
+			continue
+		}
 		for range 2 + random.IntN(2) {
 			p.bindings = append(p.bindings, randomBinding(random, randomSubject(random, u), resources))
 		}
@@ -98,6 +102,25 @@ func randomPolicy(random *rand.Rand, users []user, resources []resource, byPod b
 		}
 	}
 	return p
+}
+
+// addException gives a user a right that looks wider than it is, and no list that would make up for it.
+// Rules that are drawn one by one seldom come together like that.
+func (p *policy) addException(random *rand.Rand, u user, resources []resource) {
+	wide := rbacv1.PolicyRule{Verbs: oneOf(random, []string{get}, []string{get, watch}), APIGroups: []string{"*"}, Resources: []string{"*"}}
+	denial := webhookRule{decision: webhook.Deny, username: u.username()}
+	switch random.IntN(3) {
+	case 0:
+		// The empty name matches a review without a name, which no real get is.
+		wide.ResourceNames = []string{"", "a"}
+	case 1:
+		denial.namespaces = someOf(random, 2, namespaces...)
+		p.webhookRules = append(p.webhookRules, denial)
+	default:
+		denial.names = someOf(random, 2, oneOf(random, resources...).names...)
+		p.webhookRules = append(p.webhookRules, denial)
+	}
+	p.bindings = append(p.bindings, binding{subject: u.subject(), roleKind: "ClusterRole", rules: []rbacv1.PolicyRule{wide}})
 }
 
 // randomSubject names a user in one of the ways that RBAC has.
