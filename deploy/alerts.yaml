@@ -26,6 +26,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A node keeps being refused. The cloud's log has its name and the reason."
+      - alert: MetarelayNameInUse
+        expr: sum(rate(metarelay_cloud_refusals_total{reason="name-in-use"}[5m])) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Another machine uses a node's name, and is turned away. `metarelay-cloud node list` shows which."
+      - alert: MetarelayReviewsLate
+        expr: metarelay_cloud_oldest_review_seconds > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has rights that the apiserver has not confirmed for a minute. An authorizer is failing, or --kube-api-qps is too low."
       - alert: MetarelayCloudForbidden
         expr: sum(rate(metarelay_cloud_refusals_total{reason="cloud-forbidden"}[10m])) > 0
         for: 30m

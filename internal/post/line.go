@@ -12,6 +12,8 @@ import (
 var (
 	// ErrNotConnected means that a message was not sent, as there is no link.
 	ErrNotConnected = errors.New("not connected")
+	// ErrNotTaken means that the peer has got a message, and refused it.
+	ErrNotTaken = errors.New("the message was not taken")
 
 	errUnknownOutcome = errors.New("it is unknown whether the message arrived")
 )
@@ -73,7 +75,7 @@ func (l *Line) Send(ctx context.Context, module string, content []byte) error {
 	select {
 	case problem := <-sent.problem:
 		if problem != "" {
-			return fmt.Errorf("the message was not taken: %s", problem)
+			return fmt.Errorf("%w: %s", ErrNotTaken, problem)
 		}
 		return nil
 	case <-l.closed:

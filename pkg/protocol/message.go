@@ -35,6 +35,9 @@ func CheckModuleName(name string) error {
 	return nil
 }
 
+// RivalModule is the node's module that hears of another machine with its identity. The content is that machine's address.
+const RivalModule = "metarelay.name-in-use"
+
 // StatusModule is the controller that a node sends its NodeStatus to, as JSON.
 const StatusModule = "node-status"
 

@@ -3,7 +3,9 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"time"
 
@@ -24,6 +26,8 @@ type listedNode struct {
 	Version            string    `json:"version,omitempty"`
 	Views              int       `json:"views"`
 	CertificateExpires time.Time `json:"certificateExpires,omitzero"`
+	// Problem is what the operator has to mend, if anything.
+	Problem string `json:"problem,omitempty"`
 }
 
 func newNodeListCommand(config *cloud.Config) *cobra.Command {
@@ -44,7 +48,10 @@ func listNodes(ctx context.Context, config *cloud.Config) ([]listedNode, error) 
 	nodes := make([]listedNode, len(joined))
 	for i, node := range joined {
 		s, recorded := records[node.Name]
-		nodes[i] = listedNode{node.Name, "offline", s.Since, s.Replica, s.Version, s.Views, s.CertificateExpires}
+		nodes[i] = listedNode{node.Name, "offline", s.Since, s.Replica, s.Version, s.Views, s.CertificateExpires, ""}
+		if s.Rival.Current() && !node.Revoked {
+			nodes[i].Problem = fmt.Sprintf("another machine uses this name, from %s", s.Rival.Address)
+		}
 		switch {
 		case node.Revoked:
 			nodes[i].State = "revoked"
@@ -59,12 +66,20 @@ func listNodes(ctx context.Context, config *cloud.Config) ([]listedNode, error) 
 
 func printNodes(to io.Writer, nodes []listedNode) error {
 	rows := [][]string{{"NAME", "STATE", "SINCE", "REPLICA", "VERSION", "VIEWS", "CERTIFICATE EXPIRES"}}
+	problems := slices.ContainsFunc(nodes, func(n listedNode) bool { return n.Problem != "" })
+	if problems {
+		rows[0] = append(rows[0], "PROBLEM")
+	}
 	for _, n := range nodes {
 		expires := "-"
 		if !n.CertificateExpires.IsZero() {
 			expires = n.CertificateExpires.Format(time.RFC3339)
 		}
-		rows = append(rows, []string{n.Name, n.State, command.Age(n.Since), cmp.Or(n.Replica, "-"), cmp.Or(n.Version, "-"), strconv.Itoa(n.Views), expires})
+		row := []string{n.Name, n.State, command.Age(n.Since), cmp.Or(n.Replica, "-"), cmp.Or(n.Version, "-"), strconv.Itoa(n.Views), expires}
+		if problems {
+			row = append(row, cmp.Or(n.Problem, "-"))
+		}
+		rows = append(rows, row)
 	}
 	return command.PrintTable(to, rows)
 }

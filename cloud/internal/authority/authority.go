@@ -25,7 +25,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
@@ -54,7 +53,8 @@ type Authority struct {
 	client  kubernetes.Interface
 	secrets typedcorev1.SecretInterface
 	// cache has the namespace's Secrets while Run runs.
-	cache cache.SharedIndexInformer
+	cache *cluster.Cache[*corev1.Secret]
+	lost  lostRecords
 	ca    atomic.Pointer[ca]
 }
 
@@ -87,7 +87,8 @@ func Open(ctx context.Context, c *cluster.Cluster, options Options) (*Authority,
 	if err != nil {
 		return nil, fmt.Errorf("cannot load the CA from --system-namespace %s of the cluster at %s: %w", options.Namespace, c.Config.Host, err)
 	}
-	a.cache = cluster.NewCache(a.secrets, &corev1.Secret{}, "")
+	a.cache = cluster.NewCache[*corev1.Secret](a.secrets, "")
+	a.lost.byName = map[string]lostRecord{}
 	return a, a.adopt(secret)
 }
 

@@ -3,10 +3,13 @@ package authority
 import (
 	"context"
 	"fmt"
+	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
@@ -30,10 +33,10 @@ func (a *Authority) Run(ctx context.Context, recheck func(node string)) error {
 			}
 		}
 	}
-	if err := cluster.Follow(ctx, a.cache, changed); err != nil {
-		return err
-	}
-	<-ctx.Done()
+	var jobs sync.WaitGroup
+	jobs.Go(func() { a.cache.Run(ctx, cluster.Handlers[*corev1.Secret]{Changed: changed, Relisted: a.lost.note}) })
+	wait.UntilWithContext(ctx, func(ctx context.Context) { a.putBackAll(ctx, recheck) }, putBackEvery)
+	jobs.Wait()
 	return nil
 }
 
@@ -45,11 +48,6 @@ func (a *Authority) Synced() error {
 	return fmt.Errorf("the Secrets in %s have not been read yet: that takes permission to list and watch them", a.options.Namespace)
 }
 
-// cached returns nil for a Secret that the cache does not have.
-func (a *Authority) cached(name string) *corev1.Secret {
-	return cluster.Cached[*corev1.Secret](a.cache, a.options.Namespace, name)
-}
-
 // current returns nil for a Secret that does not exist.
 func (a *Authority) current(ctx context.Context, name string) (*corev1.Secret, error) {
 	secret, err := a.secrets.Get(cluster.Quiet(ctx), name, metav1.GetOptions{})
@@ -59,15 +57,21 @@ func (a *Authority) current(ctx context.Context, name string) (*corev1.Secret, e
 	return secret, err
 }
 
+// write puts a Secret in the place of one that was read, or of none. It fails if that has changed since.
+func (a *Authority) write(ctx context.Context, read, secret *corev1.Secret) (err error) {
+	if read == nil {
+		_, err = a.secrets.Create(cluster.Quiet(ctx), secret, metav1.CreateOptions{})
+		return err
+	}
+	secret.ResourceVersion = read.ResourceVersion
+	_, err = a.secrets.Update(cluster.Quiet(ctx), secret, metav1.UpdateOptions{})
+	return err
+}
+
 // list reads from the cache where there is one, as there is not in a command.
 func (a *Authority) list(ctx context.Context, kind corev1.SecretType) (secrets []*corev1.Secret, err error) {
 	if a.cache.HasSynced() {
-		for _, object := range a.cache.GetStore().List() {
-			if secret, ok := object.(*corev1.Secret); ok && secret.Type == kind {
-				secrets = append(secrets, secret)
-			}
-		}
-		return secrets, nil
+		return slices.DeleteFunc(a.cache.List(), func(secret *corev1.Secret) bool { return secret.Type != kind }), nil
 	}
 	list, err := a.secrets.List(cluster.Quiet(ctx), metav1.ListOptions{FieldSelector: "type=" + string(kind)})
 	if err != nil {

@@ -17,7 +17,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
@@ -30,9 +29,15 @@ const (
 	nodeType   = corev1.SecretType("metarelay.io/node")
 	keyPin     = "key"
 	keyRevoked = "revoked"
+	// keyDisplaced has the pins of the last keys that had the name before, one a line.
+	keyDisplaced = "displaced"
+	maxDisplaced = 8
 )
 
 const errRevoked = Denial("this node was revoked: only a new token made with --node lets it in again")
+
+// ErrDisplaced is for a key whose name another key has taken.
+const ErrDisplaced = Denial("another machine uses this node's name: it has joined with another key since")
 
 // Node is what is stored about a node.
 type Node struct {
@@ -53,6 +58,19 @@ func ObjectName(node string) string {
 
 func nodeSecret(name, pin string) *corev1.Secret {
 	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: ObjectName(name)}, Type: nodeType, Data: map[string][]byte{keyNode: []byte(name), keyPin: []byte(pin)}}
+}
+
+func displacedIn(record *corev1.Secret) []string {
+	return strings.Fields(string(record.Data[keyDisplaced]))
+}
+
+// succeeding returns the record of a key that takes a name over.
+func succeeding(known *corev1.Secret, name, pin string) *corev1.Secret {
+	displaced := append([]string{nodeOf(known).pin}, displacedIn(known)...)
+	displaced = slices.DeleteFunc(displaced, func(other string) bool { return other == pin })
+	record := nodeSecret(name, pin)
+	record.Data[keyDisplaced] = []byte(strings.Join(displaced[:min(len(displaced), maxDisplaced)], "\n"))
+	return record
 }
 
 // Nodes lists the nodes that have joined.
@@ -80,9 +98,12 @@ func (a *Authority) Join(ctx context.Context, text string, request protocol.Join
 	// Of two that claim a name at once, the second finds the first's Secret on its next try.
 	err = retry.OnError(retry.DefaultRetry, func(err error) bool { return apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) }, func() error {
 		// The node's Secret is read first, so that a revocation, which deletes tokens first, cannot slip between.
-		known, err := a.current(ctx, ObjectName(request.Node))
+		known, lost, err := a.latest(ctx, request.Node)
 		if err != nil {
 			return err
+		}
+		if lost {
+			return errRecordLost
 		}
 		token, err := a.checkToken(ctx, text)
 		if err != nil {
@@ -91,14 +112,13 @@ func (a *Authority) Join(ctx context.Context, text string, request protocol.Join
 		if err := a.mayClaim(ctx, token, request.Node, pin, known); err != nil {
 			return err
 		}
-		claim := nodeSecret(request.Node, pin)
-		if known == nil {
-			_, err = a.secrets.Create(ctx, claim, metav1.CreateOptions{})
-		} else if nodeOf(known) != nodeOf(claim) {
-			claim.ResourceVersion = known.ResourceVersion
-			_, err = a.secrets.Update(ctx, claim, metav1.UpdateOptions{})
+		switch {
+		case known == nil:
+			return a.write(ctx, nil, nodeSecret(request.Node, pin))
+		case nodeOf(known) != Node{Name: request.Node, pin: pin}:
+			return a.write(ctx, known, succeeding(known, request.Node, pin))
 		}
-		return err
+		return nil
 	})
 	if err != nil {
 		return nil, err
@@ -110,6 +130,9 @@ func (a *Authority) Join(ctx context.Context, text string, request protocol.Join
 func (a *Authority) mayClaim(ctx context.Context, token Token, name, pin string, known *corev1.Secret) error {
 	const advice = ": use a token made with --node"
 	switch {
+	case known != nil && !nodeOf(known).Revoked && slices.Contains(displacedIn(known), pin) && token.version < versionOf(known):
+		// Two machines that have one token would take turns.
+		return ErrDisplaced
 	case token.Node == name:
 		return nil
 	case token.Node != "":
@@ -174,24 +197,23 @@ func (a *Authority) Admit(ctx context.Context, cert *x509.Certificate) error {
 		return Denial(fmt.Sprintf("the node's certificate expired at %s, more than %s ago", cert.NotAfter.Format(time.RFC3339), a.options.NodeGrace))
 	}
 	// A fleet that finds a replica just started must not be looked up node by node.
-	if !a.cache.HasSynced() && !cache.WaitForCacheSync(ctx.Done(), a.cache.HasSynced) {
+	if !a.cache.AwaitSync(ctx) {
 		return cmp.Or(a.Synced(), ctx.Err())
 	}
 	want := Node{Name: cert.Subject.CommonName, pin: protocol.Pin(cert)}
-	if known := a.cached(ObjectName(want.Name)); known != nil && nodeOf(known) == want {
+	if known := a.cache.Get(ObjectName(want.Name)); known != nil && nodeOf(known) == want && a.lost.get(known.Name) == nil {
 		return nil
 	}
-	known, err := a.current(ctx, ObjectName(want.Name))
+	known, _, err := a.latest(ctx, want.Name)
 	switch {
 	case err != nil:
 		return err
 	case known == nil: // the cluster was restored to before the join
-		_, err = a.secrets.Create(cluster.Quiet(ctx), nodeSecret(want.Name, want.pin), metav1.CreateOptions{})
-		return err
+		return a.write(ctx, nil, nodeSecret(want.Name, want.pin))
 	case nodeOf(known).Revoked:
 		return errRevoked
 	case nodeOf(known) != want:
-		return Denial("another key has joined under this node's name since")
+		return ErrDisplaced
 	}
 	return nil
 }

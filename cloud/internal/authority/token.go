@@ -57,11 +57,12 @@ func (a *Authority) CreateToken(ctx context.Context, node string, ttl time.Durat
 type Token struct {
 	ID, Node string
 	Expires  time.Time
+	version  uint64
 }
 
 func tokenOf(secret *corev1.Secret) Token {
 	expires, _ := time.Parse(time.RFC3339, string(secret.Data[keyExpires])) // an unreadable time has passed
-	return Token{strings.TrimPrefix(secret.Name, tokenPrefix), string(secret.Data[keyNode]), expires}
+	return Token{strings.TrimPrefix(secret.Name, tokenPrefix), string(secret.Data[keyNode]), expires, versionOf(secret)}
 }
 
 // Tokens lists the join tokens, the soonest to expire first.
@@ -125,7 +126,7 @@ func (a *Authority) CleanTokens(ctx context.Context) error {
 func (a *Authority) LooksValid(text string) bool {
 	token, err := protocol.ParseJoinToken(text)
 	if err == nil {
-		_, err = judgeToken(token, a.cached(tokenPrefix+token.ID))
+		_, err = judgeToken(token, a.cache.Get(tokenPrefix+token.ID))
 	}
 	return err == nil
 }

@@ -2,11 +2,22 @@ package cluster
 
 import (
 	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+)
+
+const (
+	relistAfter = time.Second
+	listTimeout = time.Minute
 )
 
 // Collection is a typed client of one resource in one namespace.
@@ -15,40 +26,145 @@ type Collection[List runtime.Object] interface {
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-// NewCache returns a cache of the relay's own objects that a label selector picks.
-func NewCache[List runtime.Object](from Collection[List], example runtime.Object, labels string) cache.SharedIndexInformer {
-	// The informer stops its watch itself, and the functions with a context are newer than KubeEdge's client-go.
-	ctx := Quiet(context.Background())
-	return cache.NewSharedIndexInformer(&cache.ListWatch{
-		ListFunc: func(options metav1.ListOptions) (runtime.Object, error) {
-			options.LabelSelector = labels
-			return from.List(ctx, options)
-		},
-		WatchFunc: func(options metav1.ListOptions) (watch.Interface, error) {
-			options.LabelSelector = labels
-			return from.Watch(ctx, options)
-		},
-	}, example, 0, nil)
+// Handlers hear of a cache's changes, on its goroutine.
+type Handlers[Object metav1.Object] struct {
+	// Changed gets each object that was added or updated.
+	Changed func(Object)
+	// Relisted, if set, gets the objects by name, as they were and as a new list has them, before the cache changes.
+	Relisted func(before, after map[string]Object)
 }
 
-// Follow starts filling a cache, until ctx ends. changed gets each object that is added or updated.
-func Follow[Object runtime.Object](ctx context.Context, c cache.SharedIndexInformer, changed func(Object)) error {
-	added := func(object any) {
-		if typed, ok := object.(Object); ok {
-			changed(typed)
+// Cache has some of the relay's own objects. It lists again after every watch. An informer would
+// resume instead, and after a restore of the cluster wait in silence for a version that is long in coming.
+type Cache[Object metav1.Object] struct {
+	// Fixed.
+	list   func(context.Context) (runtime.Object, error)
+	watch  func(ctx context.Context, from string) (watch.Interface, error)
+	synced chan struct{}
+
+	mu      sync.RWMutex
+	objects map[string]Object
+}
+
+// NewCache returns a cache of the objects that a label selector picks.
+func NewCache[Object metav1.Object, List runtime.Object](from Collection[List], labels string) *Cache[Object] {
+	return &Cache[Object]{
+		list: func(ctx context.Context) (runtime.Object, error) {
+			return from.List(ctx, metav1.ListOptions{LabelSelector: labels})
+		},
+		watch: func(ctx context.Context, version string) (watch.Interface, error) {
+			return from.Watch(ctx, metav1.ListOptions{LabelSelector: labels, ResourceVersion: version})
+		},
+		synced: make(chan struct{}),
+	}
+}
+
+// Run fills the cache until ctx ends.
+func (c *Cache[Object]) Run(ctx context.Context, handlers Handlers[Object]) {
+	const jitter = 1
+	wait.JitterUntilWithContext(Quiet(ctx), func(ctx context.Context) {
+		version, err := c.relist(ctx, handlers)
+		if err == nil {
+			err = c.follow(ctx, version, handlers.Changed)
+		}
+		if err != nil && ctx.Err() == nil {
+			klog.V(1).InfoS("Cannot follow the relay's own objects yet", "cause", err.Error())
+		}
+	}, relistAfter, jitter, true)
+}
+
+func (c *Cache[Object]) relist(ctx context.Context, handlers Handlers[Object]) (version string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	list, err := c.list(ctx)
+	if err != nil {
+		return "", err
+	}
+	after := map[string]Object{}
+	if err := meta.EachListItemWithAlloc(list, func(item runtime.Object) error {
+		if object, ok := item.(Object); ok {
+			after[object.GetName()] = object
+		}
+		return nil
+	}); err != nil {
+		return "", err
+	}
+	before := c.objects // only this goroutine writes it
+	if handlers.Relisted != nil {
+		handlers.Relisted(before, after)
+	}
+	c.mu.Lock()
+	c.objects = after
+	c.mu.Unlock()
+	if before == nil {
+		close(c.synced)
+	}
+	for name, object := range after {
+		if old, known := before[name]; !known || old.GetResourceVersion() != object.GetResourceVersion() {
+			handlers.Changed(object)
 		}
 	}
-	if _, err := c.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: added, UpdateFunc: func(_, next any) { added(next) }}); err != nil {
+	return meta.NewAccessor().ResourceVersion(list)
+}
+
+func (c *Cache[Object]) follow(ctx context.Context, from string, changed func(Object)) error {
+	events, err := c.watch(ctx, from)
+	if err != nil {
 		return err
 	}
-	// Nobody waits for it: when the apiserver is down, it may sleep through its stop for half a minute.
-	go c.Run(ctx.Done())
+	defer events.Stop()
+	for event := range events.ResultChan() {
+		object, ok := event.Object.(Object)
+		if !ok { // an error, which a new list mends
+			return nil
+		}
+		c.apply(event.Type, object)
+		if event.Type != watch.Deleted {
+			changed(object)
+		}
+	}
 	return nil
 }
 
-// Cached returns nil for an object that the cache does not have.
-func Cached[Object runtime.Object](c cache.SharedIndexInformer, namespace, name string) Object {
-	object, _, _ := c.GetStore().GetByKey(namespace + "/" + name) // the store does not fail
-	typed, _ := object.(Object)
-	return typed
+func (c *Cache[Object]) apply(event watch.EventType, object Object) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if event == watch.Deleted {
+		delete(c.objects, object.GetName())
+	} else {
+		c.objects[object.GetName()] = object
+	}
+}
+
+// HasSynced says whether the cache has been filled.
+func (c *Cache[Object]) HasSynced() bool {
+	select {
+	case <-c.synced:
+		return true
+	default:
+		return false
+	}
+}
+
+// AwaitSync returns false if ctx ends before the cache has been filled.
+func (c *Cache[Object]) AwaitSync(ctx context.Context) bool {
+	select {
+	case <-c.synced:
+	case <-ctx.Done():
+	}
+	return c.HasSynced()
+}
+
+// Get returns nil for an object that the cache does not have.
+func (c *Cache[Object]) Get(name string) Object {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.objects[name]
+}
+
+// List returns the objects in no order.
+func (c *Cache[Object]) List() []Object {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.Collect(maps.Values(c.objects))
 }

@@ -10,6 +10,7 @@ import (
 // Reasons for refusing a node itself, beside those for refusing its streams. They do not travel.
 const (
 	RefusedNode protocol.Reason = "node-denied"
+	RefusedName protocol.Reason = "name-in-use"
 	RefusedRate protocol.Reason = "join-rate"
 )
 
@@ -19,7 +20,7 @@ func CountRefusals(registry prometheus.Registerer) func(protocol.Reason) {
 		Name: "metarelay_cloud_refusals_total", Help: "Joins, links and streams that were refused, by reason.",
 	}, []string{"reason"})
 	for _, reason := range []protocol.Reason{
-		RefusedNode, RefusedRate, protocol.Unavailable, protocol.Interrupted, protocol.NotFound, protocol.CloudForbidden,
+		RefusedNode, RefusedName, RefusedRate, protocol.Unavailable, protocol.Interrupted, protocol.NotFound, protocol.CloudForbidden,
 		protocol.GrantRefused, protocol.ForeignGrant, protocol.Unsupported, protocol.CallerGone, protocol.TooMany,
 	} {
 		refusals.WithLabelValues(string(reason))

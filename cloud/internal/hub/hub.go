@@ -18,6 +18,7 @@ import (
 	"github.com/coder/websocket"
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/lru"
 
 	"github.com/metarelay/metarelay/cloud/internal/authority"
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
@@ -50,11 +51,13 @@ type Options struct {
 type Hub struct {
 	// Fixed once it runs.
 	Options
-	count   func(received, sent int)
-	dropped func(link.DropReason)
-	changed func(node string)
-	flood   flood
-	joins   *limit.PerClient
+	count           func(received, sent int)
+	dropped         func(link.DropReason)
+	changed         func(node string)
+	linkedElsewhere func(node string, newcomer Machine) bool
+	rivals          *lru.Cache
+	flood           flood
+	joins           *limit.PerClient
 
 	mu          sync.RWMutex
 	sessions    map[uint64]*session
@@ -69,6 +72,7 @@ type Hub struct {
 func New(options Options) *Hub {
 	h := &Hub{
 		Options: options, changed: func(string) {}, joins: limit.NewPerClient(joinRate, joinBurst),
+		linkedElsewhere: func(string, Machine) bool { return false }, rivals: lru.New(maxRivals),
 		flood: newFlood(), sessions: map[uint64]*session{}, byNode: map[string]*session{},
 	}
 	h.registerMetrics(options.Registry)
@@ -126,8 +130,13 @@ func (h *Hub) connect(ctx context.Context, w http.ResponseWriter, r *http.Reques
 	cert := r.TLS.PeerCertificates[0]
 	limited, cancel := context.WithTimeout(r.Context(), cluster.Timeout)
 	defer cancel()
+	node, pin := cert.Subject.CommonName, protocol.Pin(cert)
+	machine := Machine{Instance: fmt.Sprintf("%.32s", r.Header.Get(protocol.InstanceHeader)), Address: r.RemoteAddr}
 	if err := h.Authority.Admit(limited, cert); err != nil {
-		h.refuse(w, r, cert.Subject.CommonName, err)
+		if errors.Is(err, authority.ErrDisplaced) {
+			h.noteDisplaced(node, pin, machine)
+		}
+		h.refuse(w, r, node, err)
 		return
 	}
 	offered := strings.Fields(strings.ReplaceAll(r.Header.Get("Sec-WebSocket-Protocol"), ",", " "))
@@ -135,15 +144,20 @@ func (h *Hub) connect(ctx context.Context, w http.ResponseWriter, r *http.Reques
 		http.Error(w, fmt.Sprintf("this cloud speaks %s and the node %q: upgrade the older one", protocol.Subprotocol, offered), http.StatusUpgradeRequired)
 		return
 	}
+	if !h.contest(node, pin, machine) {
+		h.noteRival(node, machine)
+		http.Error(w, errNameInUse.Error(), http.StatusConflict)
+		return
+	}
 	ws, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{protocol.Subprotocol}})
 	if err != nil {
 		return // Accept has answered
 	}
-	h.start(ctx, cert, ws, r.RemoteAddr)
+	h.start(ctx, cert, ws, machine)
 }
 
 // start runs a session in a goroutine of its own, which frees the request and the stack that the handshake grew.
-func (h *Hub) start(ctx context.Context, cert *x509.Certificate, ws *websocket.Conn, address string) {
+func (h *Hub) start(ctx context.Context, cert *x509.Certificate, ws *websocket.Conn, machine Machine) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.closed {
@@ -152,20 +166,24 @@ func (h *Hub) start(ctx context.Context, cert *x509.Certificate, ws *websocket.C
 	}
 	h.lastSession++
 	node := cert.Subject.CommonName
-	s := newSession(h, h.lastSession, cert, ws)
+	s := newSession(h, h.lastSession, cert, ws, machine)
 	ctx, s.stop = context.WithCancelCause(ctx)
 	s.review = time.AfterFunc(time.Hour, func() { s.checkStanding(ctx) })
 	// Now that a Recheck finds the session, one that came since it was admitted is made up for.
 	s.review.Reset(0)
-	if old := h.byNode[node]; old != nil {
+	switch old := h.byNode[node]; {
+	case old == nil:
+	case old.yieldsTo(protocol.Pin(cert), machine):
 		old.stop(errReplaced)
+	default:
+		h.running.Go(func() { h.settle(old, machine) })
 	}
 	h.sessions[s.id], h.byNode[node] = s, s
 	for _, notice := range h.Greeting() {
 		s.notify(protocol.Encode(notice))
 	}
 	h.running.Go(func() {
-		klog.V(1).InfoS("A node connected", "node", node, "address", address)
+		klog.V(1).InfoS("A node connected", "node", node, "address", machine.Address)
 		h.changed(node)
 		err := s.run(ctx)
 		s.stop(err)

@@ -20,7 +20,7 @@ const (
 
 func dropReason(cause error) link.DropReason {
 	switch _, denied := errors.AsType[authority.Denial](cause); {
-	case denied:
+	case denied || errors.Is(cause, errNameInUse):
 		return dropDenied
 	case errors.Is(cause, errReplaced):
 		return dropReplaced

@@ -11,7 +11,10 @@ import (
 )
 
 // Link describes a node's connection.
-type Link struct{ Since, CertificateExpires time.Time }
+type Link struct {
+	Machine                   Machine
+	Since, CertificateExpires time.Time
+}
 
 // OnChange sets who hears that a node's Link has come, changed or gone. Call it before Run.
 func (h *Hub) OnChange(changed func(node string)) { h.changed = changed }
@@ -25,7 +28,7 @@ func (h *Hub) sessionOf(node string) *session {
 // Link returns a node's connection to this replica, if it has one.
 func (h *Hub) Link(node string) (Link, bool) {
 	if s := h.sessionOf(node); s != nil {
-		return Link{s.since, s.cert.Load().NotAfter}, true
+		return Link{s.machine, s.since, s.cert.Load().NotAfter}, true
 	}
 	return Link{}, false
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
+	"golang.org/x/sync/singleflight"
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
@@ -24,15 +25,17 @@ const maxOpeningBytes = 96 << 20
 // session is one connection of one node.
 type session struct {
 	// Fixed.
-	hub   *Hub
-	id    uint64
-	node  string
-	since time.Time
-	conn  *link.Conn
-	line  *post.Line
-	stop  context.CancelCauseFunc
+	hub     *Hub
+	id      uint64
+	node    string
+	machine Machine
+	since   time.Time
+	conn    *link.Conn
+	line    *post.Line
+	stop    context.CancelCauseFunc
 	// review runs checkStanding.
 	review *time.Timer
+	asking singleflight.Group
 
 	// standingMu is held by whoever may change cert.
 	standingMu sync.Mutex
@@ -49,8 +52,8 @@ type streamState struct {
 	muted bool
 }
 
-func newSession(h *Hub, id uint64, cert *x509.Certificate, ws *websocket.Conn) *session {
-	s := &session{hub: h, id: id, node: cert.Subject.CommonName, since: time.Now(), streams: map[uint64]streamState{}}
+func newSession(h *Hub, id uint64, cert *x509.Certificate, ws *websocket.Conn, machine Machine) *session {
+	s := &session{hub: h, id: id, node: cert.Subject.CommonName, machine: machine, since: time.Now(), streams: map[uint64]streamState{}}
 	s.cert.Store(cert)
 	s.line = h.Office.Open(s.node, s.notify)
 	s.conn = link.New(ws, link.Options{ReceiveLimit: protocol.MaxUpstream, SendLimit: protocol.MaxDownstream, Receive: s.receive, Count: h.count})

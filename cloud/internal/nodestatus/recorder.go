@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typed "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
@@ -48,7 +47,7 @@ type Recorder struct {
 	// Fixed.
 	Options
 	leases                   typed.LeaseInterface
-	cache                    cache.SharedIndexInformer
+	cache                    *cluster.Cache[*coordinationv1.Lease]
 	queue                    workqueue.TypedRateLimitingInterface[string]
 	pace                     *rate.Limiter
 	linkWrites, reportWrites *limit.PerClient
@@ -61,12 +60,13 @@ type Recorder struct {
 func NewRecorder(options Options) *Recorder {
 	leases := options.Cluster.Typed.CoordinationV1().Leases(options.Namespace)
 	r := &Recorder{
-		Options: options, leases: leases, cache: cluster.NewCache(leases, &coordinationv1.Lease{}, roleLabel), reports: map[string]protocol.NodeStatus{},
+		Options: options, leases: leases, cache: cluster.NewCache[*coordinationv1.Lease](leases, roleLabel), reports: map[string]protocol.NodeStatus{},
 		queue:      workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](100*time.Millisecond, linkEvery)),
 		pace:       rate.NewLimiter(rate.Limit(options.Cluster.Config.RateLimiter.QPS()*rateShare), 1),
 		linkWrites: limit.NewPerClient(rate.Every(linkEvery), linkBurst), reportWrites: limit.NewPerClient(rate.Every(reportEvery), reportBurst),
 	}
 	options.Hub.OnChange(func(node string) { r.queue.AddAfter(node, settleTime) })
+	options.Hub.OnContest(r.linkedElsewhere)
 	return r
 }
 
@@ -89,20 +89,25 @@ func (r *Recorder) Run(ctx context.Context) error {
 	defer jobs.Wait()
 	defer r.queue.ShutDown()
 	// Another replica, or the leader, may have written over a record of this one's.
-	if err := cluster.Follow(ctx, r.cache, func(lease *coordinationv1.Lease) {
+	look := func(lease *coordinationv1.Lease) {
 		if node := statusOf(lease).Node; node != "" {
 			r.queue.Add(node)
 		}
-	}); err != nil {
-		return err
 	}
+	// A restore of the cluster may have taken records away.
+	lookAtAll := func(_, _ map[string]*coordinationv1.Lease) {
+		for _, node := range r.Hub.Nodes() {
+			r.queue.AddAfter(node, settleTime)
+		}
+	}
+	jobs.Go(func() { r.cache.Run(ctx, cluster.Handlers[*coordinationv1.Lease]{Changed: look, Relisted: lookAtAll}) })
 	announced := make(chan struct{})
 	jobs.Go(func() { r.announce(ctx, sync.OnceFunc(func() { close(announced) })) })
 	select {
 	case <-announced:
 	case <-ctx.Done():
 	}
-	if cache.WaitForCacheSync(ctx.Done(), r.cache.HasSynced) {
+	if r.cache.AwaitSync(ctx) {
 		for range writers {
 			jobs.Go(func() { r.work(ctx) })
 		}
@@ -123,42 +128,52 @@ func (r *Recorder) work(ctx context.Context) {
 	}
 }
 
-func (r *Recorder) cached(name string) *coordinationv1.Lease {
-	return cluster.Cached[*coordinationv1.Lease](r.cache, r.Namespace, name)
-}
-
 // wanted is what this replica has to say of a node, given what is stored.
 func (r *Recorder) wanted(node string, stored Status) Status {
 	link, linked := r.Hub.Link(node)
+	report := r.reportOf(node, linked, stored)
+	want := stored
+	switch {
+	case !linked && stored.Replica == r.Replica:
+		want = stored.offline(time.Now())
+	case !linked:
+	case r.yields(node, link, stored):
+		return stored
+	default:
+		want = Status{Node: node, Replica: r.Replica, Since: link.Since, CertificateExpires: link.CertificateExpires, NodeStatus: report, Machine: link.Machine}
+	}
+	if want.Node == "" {
+		return want
+	}
+	want.Rival = r.rivalOf(node, stored)
+	if want.Rival.Is(want.Machine) {
+		want.Rival = hub.Rival{}
+	}
+	return want
+}
+
+// reportOf forgets the report of a node that has gone.
+func (r *Recorder) reportOf(node string, linked bool, stored Status) protocol.NodeStatus {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	report, reported := r.reports[node]
-	if !reported {
-		report = stored.NodeStatus
+	if !linked {
+		delete(r.reports, node)
 	}
-	switch {
-	case !linked:
-		if delete(r.reports, node); stored.Replica == r.Replica {
-			return stored.offline(time.Now())
-		}
-		return stored
-	case stored.Replica != "" && stored.Replica != r.Replica && !stored.Since.Before(link.Since):
-		// The node has moved, and this replica has yet to notice. If it is only
-		// the clocks that differ, the other's record turns offline soon.
-		return stored
+	if report, reported := r.reports[node]; reported {
+		return report
 	}
-	return Status{Node: node, Replica: r.Replica, Since: link.Since, CertificateExpires: link.CertificateExpires, NodeStatus: report}
+	return stored.NodeStatus
 }
 
 func (r *Recorder) record(ctx context.Context, node string) error {
-	lease := r.cached(authority.ObjectName(node))
+	lease := r.cache.Get(authority.ObjectName(node))
 	stored := statusOf(lease)
 	want := r.wanted(node, stored)
 	if want.encode() == stored.encode() {
 		return nil
 	}
 	bucket := r.linkWrites.For(node)
-	if want.Replica == stored.Replica && want.Since.Equal(stored.Since) {
+	if want.Replica == stored.Replica && want.Since.Equal(stored.Since) && want.Rival.At.Equal(stored.Rival.At) {
 		bucket = r.reportWrites.For(node)
 	}
 	if turn := bucket.Reserve(); turn.Delay() > 0 {

@@ -64,12 +64,7 @@ func (r *Recorder) Lead(ctx context.Context) error {
 	ctx = cluster.Quiet(ctx)
 	seen := map[string]sighting{}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		var all []*coordinationv1.Lease
-		for _, object := range r.cache.GetStore().List() {
-			if lease, ok := object.(*coordinationv1.Lease); ok {
-				all = append(all, lease)
-			}
-		}
+		all := r.cache.List()
 		seen = r.removeDead(ctx, all, seen)
 		r.release(ctx, all, seen)
 	}, r.LeaseDuration/renewals)
@@ -103,7 +98,7 @@ func (r *Recorder) release(ctx context.Context, all []*coordinationv1.Lease, ali
 			continue
 		}
 		// A large fleet takes a while, in which its nodes find other replicas.
-		if now := r.cached(lease.Name); now != nil && now.ResourceVersion == lease.ResourceVersion && r.cached(leaseName(s.Replica)) == nil {
+		if now := r.cache.Get(lease.Name); now != nil && now.ResourceVersion == lease.ResourceVersion && r.cache.Get(leaseName(s.Replica)) == nil {
 			_ = r.write(ctx, lease, s.offline(time.Now())) // the next round tries again
 		}
 	}

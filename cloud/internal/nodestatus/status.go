@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typed "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
+	"github.com/metarelay/metarelay/cloud/internal/hub"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -33,6 +34,8 @@ type Status struct {
 	Since              time.Time `json:"since"`
 	CertificateExpires time.Time `json:"certificateExpires"`
 	protocol.NodeStatus
+	hub.Machine
+	Rival hub.Rival `json:"rival,omitzero"`
 }
 
 // statusOf returns the zero Status for a Lease that has none.
@@ -45,6 +48,7 @@ func statusOf(lease *coordinationv1.Lease) (s Status) {
 
 func (s Status) encode() string {
 	s.Since, s.CertificateExpires = s.Since.UTC(), s.CertificateExpires.UTC()
+	s.Rival.At = s.Rival.At.UTC()
 	text, _ := json.Marshal(s) // plain fields only
 	return string(text)
 }

@@ -27,6 +27,16 @@ type refusedError string
 
 func (e refusedError) Error() string { return string(e) }
 
+// nameInUseError is the cloud's word that another machine is linked under this node's identity.
+type nameInUseError string
+
+func (e nameInUseError) Error() string { return string(e) }
+
+func nameInUse(err error) bool {
+	_, is := errors.AsType[nameInUseError](err)
+	return is
+}
+
 func refused(err error) bool {
 	_, is := errors.AsType[refusedError](err)
 	return is || errors.Is(err, identity.ErrOtherCloud)
@@ -58,6 +68,7 @@ func (h *Hub) dial(ctx context.Context, address string) (*websocket.Conn, error)
 	node := h.node.Load()
 	ws, response, err := websocket.Dial(ctx, "wss://"+address+protocol.LinkPath, &websocket.DialOptions{ //nolint:bodyclose // Dial closes it
 		HTTPClient: newClient(address, protocol.Pin(node.CA), node.Certificate), Subprotocols: []string{protocol.Subprotocol},
+		HTTPHeader: http.Header{protocol.InstanceHeader: {h.instance}},
 	})
 	if err != nil && response != nil {
 		return nil, answerError(response)
@@ -109,8 +120,11 @@ func (h *Hub) adopt(certificate []byte, ca *x509.Certificate) error {
 func answerError(response *http.Response) error {
 	body, _ := io.ReadAll(io.LimitReader(response.Body, 1024)) // the status says enough without it
 	text := command.Printable(string(body))
-	if response.StatusCode == http.StatusUnauthorized {
+	switch response.StatusCode {
+	case http.StatusUnauthorized:
 		return refusedError(text)
+	case http.StatusConflict:
+		return nameInUseError(text)
 	}
 	return fmt.Errorf("the cloud answered %d: %s", response.StatusCode, text)
 }

@@ -4,6 +4,7 @@ package hub
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -12,6 +13,7 @@ import (
 	"github.com/coder/websocket"
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/edge/internal/datadir"
@@ -24,6 +26,7 @@ import (
 
 const (
 	attemptTimeout = maxPause
+	rivalLogEvery  = 10 * time.Minute
 	// maxUnread bounds the frames that are received and not yet taken. Beyond it, the cloud is held back.
 	maxUnread = 8 << 20
 )
@@ -45,10 +48,11 @@ type Options struct {
 // Hub keeps the node connected.
 type Hub struct {
 	// Fixed.
-	options Options
-	count   func(received, sent int)
-	dropped func(link.DropReason)
-	unread  *semaphore.Weighted
+	options  Options
+	instance string
+	count    func(received, sent int)
+	dropped  func(link.DropReason)
+	unread   *semaphore.Weighted
 
 	// Owned by Run.
 	lastSession uint64
@@ -77,10 +81,20 @@ func New(options Options) (*Hub, error) {
 			return nil, fmt.Errorf("this node has not joined yet: %w", err)
 		}
 	}
-	h := &Hub{options: options, count: link.CountBytes(options.Registry, "metarelay_edge"), unread: semaphore.NewWeighted(maxUnread)}
+	h := &Hub{options: options, instance: rand.Text(), count: link.CountBytes(options.Registry, "metarelay_edge"), unread: semaphore.NewWeighted(maxUnread)}
 	h.dropped = link.CountDrops(options.Registry, "metarelay_edge")
 	h.node.Store(node)
+	options.Office.Handle(protocol.RivalModule, reportRival())
 	return h, nil
+}
+
+func reportRival() post.Handler {
+	seldom := &rate.Sometimes{Interval: rivalLogEvery}
+	return func(_ context.Context, _ string, address []byte) {
+		seldom.Do(func() {
+			klog.ErrorS(nil, "The cloud says that another machine uses this node's name; this one keeps the link", "address", string(address))
+		})
+	}
 }
 
 // Joined returns an error until the node has an identity.
@@ -146,7 +160,7 @@ func (h *Hub) Run(ctx context.Context) error {
 			h.report(address, err)
 			// The node is offline only when no address is left to try.
 			if next = plan.afterFailure(began); !next.IsZero() {
-				h.options.Deliver(uplink.Inbound{State: &uplink.State{Problem: err.Error(), Refused: refused(err)}})
+				h.options.Deliver(uplink.Inbound{State: &uplink.State{Problem: err.Error(), Refused: refused(err), NameInUse: nameInUse(err)}})
 			}
 		}
 		select {

@@ -87,6 +87,9 @@ func (n *Node) link() Link {
 	if state.Session == 0 && state.Problem == "" {
 		link.Problem, link.Advice = "the node has just started, and is connecting", "Ask again in a moment."
 	}
+	if state.NameInUse {
+		link.Advice = "This data directory is a copy of another machine's. Empty it, and join with another --node-name."
+	}
 	if state.Refused {
 		link.Advice = fmt.Sprintf("Run `metarelay-cloud token create --node %s`, and put the token into the node's --token-file, or restart it with --token.", n.Name)
 	}

@@ -36,6 +36,8 @@ type State struct {
 	// Problem says why there is no connection, and Refused that it is the cloud's final word on the node.
 	Problem string
 	Refused bool
+	// NameInUse says that the problem is another machine with this node's identity.
+	NameInUse bool
 	// ClusterDown says that the cloud, on this connection, cannot reach the apiserver.
 	ClusterDown bool
 }
