@@ -10,10 +10,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/klog/v2"
 
-	"github.com/metarelay/metarelay/edge/internal/access"
 	"github.com/metarelay/metarelay/edge/internal/datadir"
 	"github.com/metarelay/metarelay/edge/internal/discovery"
 	"github.com/metarelay/metarelay/edge/internal/hub"
@@ -28,7 +26,6 @@ import (
 	"github.com/metarelay/metarelay/internal/post"
 	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/messagelayer"
-	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 // Relay is a registered node side.
@@ -135,10 +132,6 @@ func (n *node) assemble() error {
 		return err
 	}
 	n.hub = link
-	callerKey, err := n.dir.Key("callers.key")
-	if err != nil {
-		return err
-	}
 	up := uplink.New(toHub.Send)
 	certificates, err := n.loadCertificates(up)
 	if err != nil {
@@ -152,16 +145,17 @@ func (n *node) assemble() error {
 	}
 
 	documents := discovery.New(n.store, up)
-	guard := access.NewGuard(access.Options{
-		NodeName: n.NodeName, Key: callerKey, Grace: n.OfflineTokenGrace, LastOnline: lastOnline,
-		Keys: func() []byte { return documents.Get(protocol.KeysPath, runtime.ContentTypeJSON) },
-	}, n.store, up)
+	access, err := n.loadAccess(up, documents, lastOnline)
+	if err != nil {
+		return err
+	}
 	views := view.NewManager(view.Options{
 		IdleTime: n.ViewIdleTime, ResyncPeriod: n.ResyncPeriod, DiskBudget: n.DiskBudget,
-		MaxViews: n.MaxViews, MaxViewsPerCaller: n.MaxViewsPerCaller, Held: n.held, Registry: n.registry,
-	}, n.store, n.stored, up, guard)
+		MaxViews: n.MaxViews, MaxViewsPerCaller: n.MaxViewsPerCaller, Held: n.held, AsNode: access.gate.AsNode, Registry: n.registry,
+	}, n.store, n.stored, up, access.authz.Grants())
+	access.views = views
 	api := metaserver.New(metaserver.Options{
-		Views: views, Guard: guard, Discovery: documents, OpenAPI: openapi.New(n.dir), Uplink: up, LastOnline: lastOnline, ConsistentReads: n.ConsistentReads,
+		Views: views, Gate: access.gate, Discovery: documents, OpenAPI: openapi.New(n.dir), Uplink: up, LastOnline: lastOnline, ConsistentReads: n.ConsistentReads,
 		MaxWatches: n.MaxWatches, MaxWatchesPerCaller: n.MaxWatchesPerCaller, Registry: n.registry,
 	})
 	secure := func() *http.Server {
@@ -179,7 +173,7 @@ func (n *node) assemble() error {
 	toMetaserver.Serve(up.Handle, func(ctx context.Context) error {
 		defer n.close()
 		klog.InfoS("Serving the Kubernetes API", "address", n.securePort.Addr().String(), "views", len(n.stored))
-		return serve.All(ctx, n.store.Run, documents.Run, guard.Run, views.Run, office.Run, report.Run, certificates.Run,
+		return serve.All(ctx, n.store.Run, documents.Run, access.run, views.Run, office.Run, report.Run, certificates.Run,
 			serve.On(serve.Gathering(n.securePort, secure())), serve.On(serve.Gathering(n.podPort, secure())),
 			serve.On(n.plainPort, plain), serve.On(n.adminPort, &http.Server{Handler: pages}))
 	})

@@ -14,8 +14,10 @@ import (
 type Claims struct {
 	Issuer    string
 	Audiences []string
-	// Expires is in Unix seconds, and 0 for never.
-	Expires int64
+	// Expires and IssuedAt are in Unix seconds, and 0 if the token does not say.
+	Expires, IssuedAt int64
+	// Payload is all that the token says, however it is spelled.
+	Payload string
 	// Namespace is the service account's.
 	Namespace string
 	// Bound is the service account and, if there is one, the object that the token ends with.
@@ -37,6 +39,14 @@ func (c *Claims) User() string {
 		return ""
 	}
 	return "system:serviceaccount:" + c.Namespace + ":" + c.Bound[0].Name
+}
+
+// Pod returns the pod that the token is bound to, or nil.
+func (c *Claims) Pod() *Object {
+	if len(c.Bound) < 2 || c.Bound[1].Resource != "pods" {
+		return nil
+	}
+	return &c.Bound[1]
 }
 
 type payload struct {
@@ -63,16 +73,20 @@ func Read(token string) *Claims {
 		return nil
 	}
 	var p payload
-	if text, err := base64.RawURLEncoding.DecodeString(parts[1]); err != nil || json.Unmarshal(text, &p) != nil {
+	text, err := base64.RawURLEncoding.DecodeString(parts[1])
+	if err != nil || json.Unmarshal(text, &p) != nil {
 		return nil
 	}
 	k := p.Kubernetes
 	if p.LegacyName != "" {
 		k.Namespace, k.ServiceAccount, k.Secret = p.LegacyNamespace, Object{Name: p.LegacyName, UID: p.LegacyUID}, Object{Name: p.LegacySecret}
 	}
-	c := &Claims{Issuer: p.Issuer, Audiences: p.Audience, Namespace: k.Namespace, Node: k.Node.Name}
+	c := &Claims{Issuer: p.Issuer, Audiences: p.Audience, Namespace: k.Namespace, Node: k.Node.Name, Payload: string(text)}
 	if p.Expiry != nil {
 		c.Expires = int64(*p.Expiry)
+	}
+	if p.IssuedAt != nil {
+		c.IssuedAt = int64(*p.IssuedAt)
 	}
 	if k.ServiceAccount.Name == "" {
 		return c

@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/metarelay/metarelay/edge/internal/access"
+	"github.com/metarelay/metarelay/edge/internal/authn"
 	"github.com/metarelay/metarelay/edge/internal/render"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -26,7 +26,7 @@ func (c *call) document() error {
 	if !root && !schema && path != "/version" && !strings.HasPrefix(path, "/api/") && !strings.HasPrefix(path, "/apis/") {
 		return c.forward(nil)
 	}
-	if c.credential == (access.Credential{}) {
+	if c.credential == (authn.Credential{}) {
 		return c.forward(apierrors.NewUnauthorized("Unauthorized"))
 	}
 	if schema {

@@ -35,13 +35,16 @@ func (c *call) request() *protocol.Request {
 // otherwise, where that is given.
 func (c *call) forward(otherwise error) error {
 	request := c.request()
-	metered := &meteredBody{ReadCloser: c.r.Body, total: &c.bodyBytes}
+	metered, client := &meteredBody{ReadCloser: c.r.Body, total: &c.bodyBytes, limit: maxBodies}, "token "+c.credential.Token
+	if c.Gate.Stranger(c.credential) {
+		metered.total, metered.limit, client = &c.strangerBodyBytes, maxStrangerBodies, "stranger"
+	}
 	defer metered.release()
 	var err error
 	if request.Body, err = c.body(metered); err != nil {
 		return err
 	}
-	release, err := c.forwards.Take(c.credential.Token)
+	release, err := c.forwards.Take(client)
 	if err != nil {
 		return err
 	}

@@ -17,9 +17,9 @@ const (
 	maxHeader = 256 << 10
 	// MaxHeaderBytes is what a server reads of them at all.
 	MaxHeaderBytes = 2 << 20
-	// maxBodies bounds the bodies of all requests together.
-	maxBodies = 32 << 20
-	// Forwarded requests may last, as `logs -f` does. They leave streams for views and reviews.
+	// maxBodies bounds the bodies of all callers' requests together, and maxStrangerBodies those of unknown tokens.
+	maxBodies, maxStrangerBodies = 32 << 20, 16 << 20
+	// Forwarded requests may last, as `logs -f` does. They leave streams for views and reviews. All unknown tokens count as one.
 	maxForwards, maxForwardsEach = 1024, 256
 )
 
@@ -36,14 +36,15 @@ func headerSize(r *http.Request) int {
 // meteredBody counts a body as it comes, so that a slow sender holds no more than it has sent.
 type meteredBody struct {
 	io.ReadCloser
-	total *atomic.Int64
-	read  int64
+	total       *atomic.Int64
+	limit, read int64
 }
 
 func (m *meteredBody) Read(into []byte) (int, error) {
 	n, err := m.ReadCloser.Read(into)
-	if m.read += int64(n); m.total.Add(int64(n)) > maxBodies {
-		return n, protocol.TooMany.Because(fmt.Sprintf("this node is forwarding %d bytes of request bodies already", maxBodies))
+	m.read += int64(n)
+	if m.total.Add(int64(n)) > m.limit {
+		return n, protocol.TooMany.Because(fmt.Sprintf("this node is forwarding %d bytes of request bodies already", m.limit))
 	}
 	return n, err
 }

@@ -4,6 +4,7 @@ package metaserver
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -18,8 +19,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
-	"github.com/metarelay/metarelay/edge/internal/access"
+	"github.com/metarelay/metarelay/edge/internal/authn"
 	"github.com/metarelay/metarelay/edge/internal/discovery"
+	"github.com/metarelay/metarelay/edge/internal/gate"
 	"github.com/metarelay/metarelay/edge/internal/openapi"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
 	"github.com/metarelay/metarelay/edge/internal/view"
@@ -32,7 +34,7 @@ const requestTimeout = time.Minute
 // Options are a server's parts and settings.
 type Options struct {
 	Views     *view.Manager
-	Guard     *access.Guard
+	Gate      *gate.Gate
 	Discovery *discovery.Cache
 	OpenAPI   *openapi.Cache
 	Uplink    *uplink.Uplink
@@ -52,7 +54,8 @@ type Server struct {
 	refusals   *prometheus.CounterVec
 	answers    *prometheus.CounterVec
 	refusalLog refusalLog
-	bodyBytes  atomic.Int64
+	// Strangers have a budget of their own, so that they cannot use up the callers'.
+	bodyBytes, strangerBodyBytes atomic.Int64
 }
 
 var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
@@ -84,7 +87,7 @@ func New(options Options) *Server {
 // Secure is the handler for callers with bearer tokens.
 func (s *Server) Secure() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var credential access.Credential
+		var credential authn.Credential
 		if parts := strings.SplitN(strings.TrimSpace(r.Header.Get("Authorization")), " ", 3); len(parts) > 1 && strings.EqualFold(parts[0], "bearer") {
 			credential.Token = parts[1]
 		}
@@ -95,7 +98,7 @@ func (s *Server) Secure() http.Handler {
 // Plain is the handler that acts as the node.
 func (s *Server) Plain() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		c := &call{Server: s, w: w, r: r, credential: access.Credential{AsNode: true}}
+		c := &call{Server: s, w: w, r: r, credential: authn.Credential{AsNode: true}}
 		// A web page can make a browser on the node call loopback, but not without one of these signs.
 		host, _, err := net.SplitHostPort(r.Host)
 		if err != nil {
@@ -119,7 +122,7 @@ type call struct {
 	*Server
 	w          http.ResponseWriter
 	r          *http.Request
-	credential access.Credential
+	credential authn.Credential
 	info       *request.RequestInfo
 	// user is set once the caller is known.
 	user string
@@ -156,13 +159,16 @@ func (c *call) serve() {
 		err = c.forward(nil)
 	case !c.info.IsResourceRequest:
 		err = c.document()
-	case c.credential == access.Credential{}:
+	case c.credential == authn.Credential{}:
 		// What an anonymous caller may do is the apiserver's to say.
 		err = c.forward(apierrors.NewUnauthorized("Unauthorized"))
 	case c.info.Subresource != "" || c.info.Verb == "proxy":
 		err = c.forward(nil)
 	default:
 		err = c.read()
+	}
+	if errors.Is(err, gate.ErrUndecided) {
+		err = c.forward(err)
 	}
 	if err != nil {
 		c.fail(err)

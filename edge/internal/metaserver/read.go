@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/metarelay/metarelay/edge/internal/access"
+	"github.com/metarelay/metarelay/edge/internal/gate"
 	"github.com/metarelay/metarelay/edge/internal/render"
 	"github.com/metarelay/metarelay/edge/internal/view"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -34,7 +34,7 @@ type read struct {
 	options internalversion.ListOptions
 	// version is the request's resourceVersion, and 0 for none.
 	version uint64
-	permit  *access.Permit
+	pass    *gate.Pass
 	reader  *view.Reader
 	format  *render.Format
 }
@@ -45,12 +45,13 @@ func (c *call) read() error {
 	if r.scope == nil {
 		return c.forward(invalid)
 	}
-	var err error
-	if r.permit, err = c.authorize(c.info.Verb, r.scope, false); err != nil {
-		return err
-	}
-	if errors.Is(invalid, errUnknownParameter) {
+	// What the apiserver would authorize as something other than the scope is the apiserver's to answer.
+	if errors.Is(invalid, errUnknownParameter) || invalid == nil && !r.authorizedAsScope() && r.Uplink.Online() {
 		return c.forward(nil)
+	}
+	var err error
+	if r.pass, err = c.authorize(c.info.Verb, r.scope, false); err != nil {
+		return err
 	}
 	if invalid != nil {
 		return invalid
@@ -81,6 +82,11 @@ func (c *call) read() error {
 	return r.watch()
 }
 
+// authorizedAsScope is false where a name or a namespace counts otherwise, as under the old /watch/ paths.
+func (r *read) authorizedAsScope() bool {
+	return r.info.Verb == "get" || r.info.Name == r.scope.Exact(selector.NameField) && r.info.Namespace == r.scope.Scope().Namespace
+}
+
 // unsupported is the offline answer to what the node cannot make a view of.
 func (r *read) unsupported() error {
 	// A field that the node does not know may be one that the cluster does.
@@ -109,17 +115,18 @@ func (r *read) open() (err error) {
 	return nil
 }
 
-// authorize returns a permit or a Status. held says that the node has what is asked for.
-func (c *call) authorize(verb string, scope *selector.Selector, held bool) (*access.Permit, error) {
-	permit, err := c.Guard.Authorize(c.ctx(), c.credential, verb, scope)
-	denied, ok := errors.AsType[*access.Denied](err)
+// authorize returns a pass or a Status. held says that the node has what is asked for.
+func (c *call) authorize(verb string, scope *selector.Selector, held bool) (*gate.Pass, error) {
+	pass, err := c.Gate.Admit(c.ctx(), c.credential, verb, scope)
+	denied, ok := errors.AsType[*gate.Denied](err)
 	if !ok {
 		if err == nil {
-			c.user = permit.User
+			c.user = pass.User
 		}
-		return permit, err
+		return pass, err
 	}
-	if c.user = denied.User; scope != nil {
+	c.user = denied.User
+	if scope != nil {
 		// A stranger must not learn which names the node holds.
 		held = denied.User == "" && c.Views.HoldsAnyOf(scope.GVR()) || c.Views.Holds(scope)
 	}
@@ -156,7 +163,7 @@ func (c *call) groupResource() schema.GroupResource {
 // remote says whether the apiserver has answered a read that the node could only approximate.
 func (r *read) remote() bool {
 	switch {
-	case !r.Uplink.Online() || r.permit.Only != nil:
+	case !r.Uplink.Online() || r.pass.Only != nil:
 		return false
 	case r.ConsistentReads && r.options.ResourceVersion == "" && r.options.Continue == "":
 		return r.preferRemote(requestTimeout)
@@ -195,7 +202,7 @@ func (r *read) get() error {
 		return err
 	}
 	found := r.reader.State().From("")
-	if r.permit.Only != nil && (len(found) == 0 || !slices.ContainsFunc(r.permit.Only, func(s *selector.Selector) bool {
+	if r.pass.Only != nil && (len(found) == 0 || !slices.ContainsFunc(r.pass.Only, func(s *selector.Selector) bool {
 		matcher, err := s.Bind(r.reader.Resource)
 		return err == nil && found[0].In(matcher)
 	})) {

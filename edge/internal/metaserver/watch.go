@@ -54,7 +54,7 @@ func (r *read) watch() error {
 	defer cancel()
 	go func() {
 		select {
-		case <-r.permit.Lost:
+		case <-r.pass.Lost:
 			cancel()
 		case <-ctx.Done():
 		}
@@ -136,6 +136,9 @@ func (w *watcher) add(event render.Pieces, err error) error {
 func (w *watcher) send() error {
 	if len(w.ready) == 0 {
 		return nil
+	}
+	if w.pass.Await(w.ctx) != nil {
+		return errClientGone
 	}
 	err := writePieces(w.client, w.ready)
 	if w.ready = nil; err != nil || w.client.flush() != nil {

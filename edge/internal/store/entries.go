@@ -16,6 +16,7 @@ const (
 	Documents Kind = "document"
 	Callers   Kind = "caller"
 	Rights    Kind = "right"
+	Node      Kind = "node"
 )
 
 type entryKey struct {

@@ -90,6 +90,14 @@ func (s *Store) Load(v View) ([]*record.Record, error) {
 	return records, err
 }
 
+// Object returns one object of a view, or nil if the view has none with that key.
+func (s *Store) Object(view int64, key string) (object []byte, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err = s.each("SELECT json FROM objects WHERE view = ? AND key = ?", func(rows *sql.Rows) error { return rows.Scan(&object) }, view, key)
+	return object, err
+}
+
 // Verify is Load without keeping anything.
 func (s *Store) Verify(v View) error {
 	return s.scan(v, func(object sql.RawBytes) (protocol.Digest, error) { return protocol.DigestOf(object), nil })

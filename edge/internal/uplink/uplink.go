@@ -38,9 +38,18 @@ type State struct {
 	Refused bool
 	// NameInUse says that the problem is another machine with this node's identity.
 	NameInUse bool
-	// ClusterDown says that the cloud, on this connection, cannot reach the apiserver.
-	ClusterDown bool
+	Cluster   ClusterStatus
 }
+
+// ClusterStatus is what the cloud has said of the apiserver on this connection.
+type ClusterStatus int
+
+// An older cloud leaves it at ClusterUntold.
+const (
+	ClusterUntold ClusterStatus = iota
+	ClusterUp
+	ClusterDown
+)
 
 // Online says whether the cloud can be expected to answer.
 func (s State) Online() bool { return s.Session != 0 && !s.Stalled }
@@ -100,7 +109,9 @@ func (u *Uplink) Handle(m Inbound) {
 	defer u.mu.Unlock()
 	if m.State != nil {
 		state := *m.State
-		state.ClusterDown = u.state.ClusterDown && state.Session == u.state.Session
+		if state.Session == u.state.Session {
+			state.Cluster = u.state.Cluster
+		}
 		u.setState(state)
 		return
 	}
@@ -122,8 +133,12 @@ func (u *Uplink) note(frame protocol.Frame) {
 		u.Signer.set(notice)
 	case *protocol.ClusterState:
 		u.Cluster.set(notice)
-		if state := u.state; state.ClusterDown != notice.Down {
-			state.ClusterDown = notice.Down
+		state := u.state
+		state.Cluster = ClusterUp
+		if notice.Down {
+			state.Cluster = ClusterDown
+		}
+		if state.Cluster != u.state.Cluster {
 			u.setState(state)
 		}
 	}

@@ -140,7 +140,7 @@ func (f *follower) subscribe(ctx context.Context) error {
 	held := v.held
 	m.mu.Unlock()
 	if request.Grant = m.grants.For(v.selector); request.Grant == nil && held {
-		if err := m.grants.AsNode(ctx, v.selector); err != nil {
+		if err := m.options.AsNode(ctx, v.selector); err != nil {
 			return err
 		}
 		request.Grant = m.grants.For(v.selector)
@@ -157,7 +157,8 @@ func (f *follower) subscribe(ctx context.Context) error {
 	if !protocol.EndsGrant(err) {
 		return err
 	}
-	if m.grants.Refused(request.Grant, err); m.grants.For(v.selector) != nil {
+	m.grants.Refused(request.Grant, v.selector, err)
+	if m.grants.For(v.selector) != nil {
 		return protocol.Interrupted.Because("another caller's grant takes over")
 	}
 	return errNoGrant

@@ -34,7 +34,9 @@ type Options struct {
 	// MaxViews and MaxViewsPerCaller bound the awake views.
 	MaxViews, MaxViewsPerCaller int
 	// Held are always awake.
-	Held     []*selector.Selector
+	Held []*selector.Selector
+	// AsNode tries to get the node's own grant for one of them.
+	AsNode   func(context.Context, *selector.Selector) error
 	Registry prometheus.Registerer
 }
 
@@ -42,10 +44,8 @@ type Options struct {
 type Grants interface {
 	// For returns a grant that contains the scope, or nil.
 	For(*selector.Selector) []byte
-	// AsNode tries to get the node's own grant for a scope.
-	AsNode(context.Context, *selector.Selector) error
-	// Refused hears that the cloud did not take a grant.
-	Refused(grant []byte, refusal error)
+	// Refused hears that the cloud did not take a grant for a scope.
+	Refused(grant []byte, scope *selector.Selector, refusal error)
 	// Touches says whether anybody may read any part of the scope.
 	Touches(*selector.Selector) bool
 	// Shrunk signals that rights were taken away, and Revoked says to which resources.

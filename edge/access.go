@@ -1,0 +1,73 @@
+package edge
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/metarelay/metarelay/edge/internal/authn"
+	"github.com/metarelay/metarelay/edge/internal/authz"
+	"github.com/metarelay/metarelay/edge/internal/contact"
+	"github.com/metarelay/metarelay/edge/internal/discovery"
+	"github.com/metarelay/metarelay/edge/internal/gate"
+	"github.com/metarelay/metarelay/edge/internal/uplink"
+	"github.com/metarelay/metarelay/edge/internal/view"
+	"github.com/metarelay/metarelay/internal/satoken"
+	"github.com/metarelay/metarelay/internal/serve"
+	"github.com/metarelay/metarelay/pkg/protocol"
+	"github.com/metarelay/metarelay/pkg/selector"
+)
+
+// access is the parts that decide who may read what. They and the views need each other.
+type access struct {
+	contact *contact.Tracker
+	authn   *authn.Authenticator
+	authz   *authz.Authorizer
+	gate    *gate.Gate
+	// views is set before anything runs.
+	views *view.Manager
+}
+
+func (n *node) loadAccess(up *uplink.Uplink, documents *discovery.Cache, lastOnline time.Time) (*access, error) {
+	key, err := n.dir.Key("callers.key")
+	if err != nil {
+		return nil, err
+	}
+	scopes := make([]protocol.Scope, len(n.stored))
+	for i, v := range n.stored {
+		scopes[i] = v.Scope
+	}
+	a := &access{contact: contact.New(n.store, up, n.OfflineTokenGrace, lastOnline)}
+	a.authz = authz.New(authz.Options{
+		Store: n.store, Uplink: up, Contact: a.contact, StoredViews: scopes,
+		Gone: func(identity string) { a.authn.Gone(identity) },
+	})
+	a.authn = authn.New(authn.Options{
+		NodeName: n.NodeName, Key: key, Store: n.store, Uplink: up, Contact: a.contact,
+		SigningKeys: func() []byte { return documents.Get(protocol.KeysPath, runtime.ContentTypeJSON) },
+		PodGone:     a.podGone, HoldsRight: a.authz.HoldsRight, Orphaned: a.authz.Orphaned,
+	})
+	a.gate = gate.New(a.authn, a.authz, up, a.contact)
+	return a, nil
+}
+
+func (a *access) run(ctx context.Context) error {
+	return serve.All(ctx, a.contact.Run, a.authn.Run, a.authz.Run, a.gate.Run)
+}
+
+func (a *access) podGone(token *satoken.Claims) bool {
+	pod := token.Pod()
+	terms := fields.Set{selector.NameField: pod.Name}
+	if token.Node != "" {
+		terms[selector.NodeField] = token.Node
+	}
+	scope, err := selector.Parse(protocol.Scope{Version: "v1", Resource: "pods", Namespace: token.Namespace, Fields: terms.AsSelector().String()})
+	if err != nil {
+		return true
+	}
+	// A token's time of issue is rounded down.
+	now, issued := a.contact.Now(), time.Unix(token.IssuedAt+1, 0)
+	return a.views.Gone(view.Sighting{Scope: scope, UID: pod.UID, At: time.Now().Add(issued.Sub(now)), Now: now})
+}
