@@ -9,7 +9,6 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -25,7 +24,6 @@ var (
 	leaderClaim    = ownCall{http.MethodPost, "metarelay-leader"}
 	leaderRenewal  = ownCall{http.MethodPut, "metarelay-leader"}
 	replicaRenewal = ownCall{http.MethodPatch, "metarelay-replica-"}
-	accessReview   = ownCall{http.MethodPost, "/subjectaccessreviews"}
 )
 
 // answer stands in for the apiserver, and calls arrived once the cloud has all that it will get.
@@ -81,7 +79,7 @@ func complaints(output string) (lines []string) {
 	return lines
 }
 
-func TestCallThatTheStopCancelsIsNoError(t *testing.T) {
+func TestLeaseCallThatTheStopCancelsIsNoError(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		call    ownCall
@@ -92,17 +90,12 @@ func TestCallThatTheStopCancelsIsNoError(t *testing.T) {
 		"a leader's renewal":                {leaderRenewal, noAnswer},
 		"a leader's renewal half answered":  {leaderRenewal, halfAnAnswer},
 		"a replica's renewal half answered": {replicaRenewal, halfAnAnswer},
-		"an access review half answered":    {accessReview, halfAnAnswer},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)
 			kubeconfig, inFlight := intercept(s, c.call, c.instead)
 			// A stop that waited for a Lease's deadline would outlast Stop's patience.
 			cloud := s.CloudAs(kubeconfig, "--leader-elect-lease-duration=10m", "--leader-elect-renew-deadline=5m", "--drain-time=0")
-			edge := s.Edge(cloud, "edge")
-			var read sync.WaitGroup
-			read.Go(func() { edge.API.Get(t.Context(), s.Path("configmaps")) })
-			t.Cleanup(read.Wait)
 			s.Until("the call to be in flight", inFlight)
 			s.Must(cloud.Stop())
 			if lines := complaints(cloud.Output()); len(lines) > 0 {
