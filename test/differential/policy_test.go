@@ -89,19 +89,33 @@ func (r webhookRule) matches(review authorizationv1.SubjectAccessReviewSpec) boo
 // randomPolicy tells one account's pods apart only if byPod is set.
 func randomPolicy(random *rand.Rand, users []user, resources []resource, byPod bool) policy {
 	var p policy
-	for _, u := range users {
-		if chance(random, 30) {
+	for i, u := range users {
+		switch {
+		case byPod && i == 0:
+			p.addExcludedPod(random, u)
+		case chance(random, 30):
 			p.addException(random, u, resources)
-			continue
-		}
-		for range 2 + random.IntN(2) {
-			p.bindings = append(p.bindings, randomBinding(random, randomSubject(random, u), resources))
-		}
-		for range 1 + random.IntN(3) {
-			p.webhookRules = append(p.webhookRules, randomWebhookRule(random, u, resources, byPod))
+		default:
+			p.addRandomRules(random, u, resources, byPod)
 		}
 	}
 	return p
+}
+
+func (p *policy) addRandomRules(random *rand.Rand, u user, resources []resource, byPod bool) {
+	for range 2 + random.IntN(2) {
+		p.bindings = append(p.bindings, randomBinding(random, randomSubject(random, u), resources))
+	}
+	for range 1 + random.IntN(3) {
+		p.webhookRules = append(p.webhookRules, randomWebhookRule(random, u, resources, byPod))
+	}
+}
+
+// addExcludedPod lets an account read everything, except from one of its pods.
+func (p *policy) addExcludedPod(random *rand.Rand, u user) {
+	everything := rbacv1.PolicyRule{Verbs: []string{"*"}, APIGroups: []string{"*"}, Resources: []string{"*"}}
+	p.bindings = append(p.bindings, binding{subject: u.subject(), roleKind: "ClusterRole", rules: []rbacv1.PolicyRule{everything}})
+	p.webhookRules = append(p.webhookRules, webhookRule{decision: webhook.Deny, username: u.username(), pods: []string{oneOf(random, u.pods...)}})
 }
 
 // addException gives a user a right that looks wider than it is, and no list that would make up for it.
