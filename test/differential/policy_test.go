@@ -118,10 +118,10 @@ func (p *policy) addExcludedPod(random *rand.Rand, u user) {
 	p.webhookRules = append(p.webhookRules, webhookRule{decision: webhook.Deny, username: u.username(), pods: []string{oneOf(random, u.pods...)}})
 }
 
-// addException gives a user a right that looks wider than it is, and no list that would make up for it.
+// addException gives a user a right that looks wider than it is, and no list or watch that would make up for it.
 // Rules that are drawn one by one seldom come together like that.
 func (p *policy) addException(random *rand.Rand, u user, resources []resource) {
-	wide := rbacv1.PolicyRule{Verbs: oneOf(random, []string{get}, []string{get, watch}), APIGroups: []string{"*"}, Resources: []string{"*"}}
+	wide := rbacv1.PolicyRule{Verbs: []string{get}, APIGroups: []string{"*"}, Resources: []string{"*"}}
 	denial := webhookRule{decision: webhook.Deny, username: u.username()}
 	switch random.IntN(3) {
 	case 0:
