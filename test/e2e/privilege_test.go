@@ -26,8 +26,6 @@ const (
 	readAll = "get,list,watch"
 	// secretValue is "top-secret-value".
 	secretValue = "dG9wLXNlY3JldC12YWx1ZQ=="
-	// slowReview is how long a node waits for a verdict where the offline rules would allow the read.
-	slowReview = 2 * time.Second
 )
 
 func createSecret(s *site.Site, name string) {
@@ -95,10 +93,6 @@ func TestVerdictsEqualTheApiserversAndOfflineDiscloseNothingNew(t *testing.T) {
 	each(func(name string, c api.Client) {
 		want := askAll(s, s.Cluster.As(c.Token), cases)
 		for i, got := range askAll(s, c, cases) {
-			// On a busy machine, a review may be so slow that the offline rules answer.
-			for end := time.Now().Add(site.Patience); got.Took >= slowReview && difference(got, want[i]) != nil && time.Now().Before(end); {
-				got = c.Get(t.Context(), cases[i].uri)
-			}
 			if err := difference(got, want[i]); err != nil {
 				t.Errorf("%s, %s: %v", name, cases[i].uri, err)
 			}
@@ -207,7 +201,9 @@ func TestTokensThatExpireOrRotateInAnOutageWorkUntilItEnds(t *testing.T) {
 	maps, stranger := s.Path("configmaps"), s.Account("stranger")
 	// The apiserver takes a token for a minute past its expiry, so this one has a few seconds left.
 	expiring := s.Reissue(account.Token, time.Now().Add(-45*time.Second))
-	unseen, longDead := s.Token(account.Name, ""), s.Reissue(account.Token, time.Now().Add(-time.Hour))
+	unseen := podToken(s, account.Name, "app", edge.Name)
+	longDead := s.Reissue(unseen, time.Now().Add(-time.Hour))
+	stranger.Token = podToken(s, stranger.Name, "stranger", edge.Name)
 	for _, node := range []*relay.Edge{edge, strict} {
 		s.Get(node.API.As(expiring), maps)
 		s.Get(node.API.As(expiring), "/apis")
@@ -219,8 +215,9 @@ func TestTokensThatExpireOrRotateInAnOutageWorkUntilItEnds(t *testing.T) {
 	s.Get(edge.API.As(unseen), maps)
 	s.ExpectStatus(strict.API.As(expiring).Get(t.Context(), maps), http.StatusUnauthorized)
 	s.ExpectStatus(edge.API.As(stranger.Token).Get(t.Context(), maps), http.StatusForbidden)
+	forVault := s.Token(account.Name, `"audiences":["vault"],"boundObjectRef":{"kind":"Pod","apiVersion":"v1","name":"app"}`)
 	forged := unseen[:strings.LastIndex(unseen, ".")] + stranger.Token[strings.LastIndex(stranger.Token, "."):]
-	for _, token := range []string{forged, longDead, s.Token(account.Name, `"audiences":["vault"]`), ""} {
+	for _, token := range []string{forged, longDead, forVault, s.Token(account.Name, ""), ""} {
 		s.ExpectStatus(edge.API.As(token).Get(t.Context(), maps), http.StatusUnauthorized)
 	}
 	lapsed, valid := s.Watch(edge.API.As(expiring), maps), s.Watch(edge.API.As(unseen), maps)

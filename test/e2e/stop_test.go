@@ -127,3 +127,23 @@ func TestLeaseThatCannotBeRenewedIsLoggedAsAnError(t *testing.T) {
 		})
 	}
 }
+
+func TestCallForANodeThatTheStopCancelsIsNoError(t *testing.T) {
+	t.Parallel()
+	for name, call := range map[string]ownCall{
+		"its record":              {http.MethodPost, "metarelay.io/status"},
+		"its certificate request": {http.MethodPost, "/certificatesigningrequests"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			kubeconfig, inFlight := intercept(s, call, halfAnAnswer)
+			cloud := s.CloudAs(kubeconfig, "--drain-time=0")
+			s.Edge(cloud, "edge")
+			s.Until("the call to be in flight", inFlight)
+			s.Must(cloud.Stop())
+			if lines := complaints(cloud.Output()); len(lines) > 0 {
+				t.Errorf("a clean stop logged %q", lines)
+			}
+		})
+	}
+}

@@ -24,6 +24,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/authority"
+	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -59,7 +60,7 @@ func (c *Certifier) Certify(s *exchange.Stream, request *protocol.Certify) error
 		klog.InfoS("Refused a serving certificate", "node", s.Node, "reason", err.Error())
 		return protocol.Unsupported.Because(err.Error())
 	}
-	ctx, name := s.Context(), authority.ObjectName(s.Node)
+	ctx, name := cluster.Quiet(s.Context()), authority.ObjectName(s.Node)
 	if err := c.pace.Wait(ctx); err != nil {
 		return err
 	}

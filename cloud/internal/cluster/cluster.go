@@ -79,8 +79,8 @@ func New(config *rest.Config, qps float32, burst int) (*Cluster, error) {
 	return c, err
 }
 
-// Quiet is for calls that carry a token or a Secret. It stops client-go from
-// logging bodies, which it does at high verbosity.
+// Quiet stops client-go from logging. At high verbosity it logs bodies, which may have
+// a token or a Secret, and it logs an error for an answer that a stop cuts short.
 func Quiet(ctx context.Context) context.Context { return klog.NewContext(ctx, klog.Logger{}) }
 
 // Request prepares a GET for JSON that is tried once.

@@ -189,7 +189,7 @@ func (r *Recorder) write(ctx context.Context, read *coordinationv1.Lease, s Stat
 	if err := r.pace.Wait(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, cluster.Timeout)
+	ctx, cancel := context.WithTimeout(cluster.Quiet(ctx), cluster.Timeout)
 	defer cancel()
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
 		Name: authority.ObjectName(s.Node), Labels: map[string]string{roleLabel: nodeRole}, Annotations: map[string]string{statusAnnotation: s.encode()},
