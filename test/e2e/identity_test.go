@@ -26,18 +26,6 @@ import (
 	"github.com/metarelay/metarelay/test/internal/tools"
 )
 
-func cloudCommand(s *site.Site, cloud *relay.Cloud, args ...string) string {
-	s.T.Helper()
-	output, err := cloud.Command(s.T.Context(), args...)
-	s.Must(err)
-	return output
-}
-
-func awaitLog(s *site.Site, edge *relay.Edge, text string) {
-	s.T.Helper()
-	s.Until("the log to say "+text, func() bool { return strings.Contains(edge.Output(), text) })
-}
-
 // tokenFile writes a token as an editor on Windows would.
 func tokenFile(s *site.Site, token string) string {
 	path := filepath.Join(s.Dir, "token")
@@ -57,10 +45,10 @@ func TestTokensAreListedDeletedAndClaimOnlyFreeNames(t *testing.T) {
 	s.Edge(cloud, "kubelet")
 
 	id, secret := strings.Split(spare, ".")[1], strings.TrimSpace(strings.Split(spare, ".")[2])
-	if listed := cloudCommand(s, cloud, "token", "list"); !strings.Contains(tidy(listed), id+" "+s.NodeName("spare")) || !strings.Contains(listed, "<any>") || strings.Contains(listed, secret) {
+	if listed := s.Command(cloud, "token", "list"); !strings.Contains(tidy(listed), id+" "+s.NodeName("spare")) || !strings.Contains(listed, "<any>") || strings.Contains(listed, secret) {
 		t.Errorf("token list printed\n%s", listed)
 	}
-	cloudCommand(s, cloud, "token", "delete", id)
+	s.Command(cloud, "token", "delete", id)
 	expectFailure(s, s.NewEdge(cloud, "spare", "--token="+spare).Process, "the join token is not known")
 	if _, err := cloud.Command(t.Context(), "token", "delete", id); err == nil || !strings.Contains(err.Error(), "there is no join token") {
 		t.Errorf("a second delete gave %v", err)
@@ -80,8 +68,8 @@ func TestRevokedNodeIsDroppedAndKeptOutByEveryReplica(t *testing.T) {
 	edge := s.Edge(two, "edge", tokenFile(s, createToken(s, one, "--node="+s.NodeName("edge"))))
 	s.ConfigMap("a")
 	s.Get(edge.API, s.Path("configmaps"))
-	cloudCommand(s, one, "node", "revoke", edge.Name)
-	awaitLog(s, edge, "this node was revoked")
+	s.Command(one, "node", "revoke", edge.Name)
+	s.AwaitLog(edge, "this node was revoked")
 	s.AwaitMetric(two.Admin, 0, "metarelay_cloud_nodes")
 	edge.Link.Retarget(one.Address)
 	tokenFile(s, createToken(s, one))
@@ -128,7 +116,7 @@ func TestCertificateRenewsEarlyAndAfterItsExpiryWithinTheGrace(t *testing.T) {
 	cloud.Args = append(cloud.Args, "--node-cert-grace=1ms")
 	s.Crash(cloud.Process)
 	edge.Link.Mend()
-	awaitLog(s, edge, "the node needs a new join token")
+	s.AwaitLog(edge, "the node needs a new join token")
 }
 
 func TestNodeRejoinsAReplacedCAWithItsCache(t *testing.T) {
@@ -139,7 +127,7 @@ func TestNodeRejoinsAReplacedCAWithItsCache(t *testing.T) {
 	s.Get(edge.API, s.Path("configmaps"))
 	s.Delete("/api/v1/namespaces/" + s.SystemNamespace() + "/secrets/metarelay-ca")
 	fresh := createToken(s, cloud)
-	awaitLog(s, edge, "the node needs a new join token")
+	s.AwaitLog(edge, "the node needs a new join token")
 	s.ExpectNames(edge.API, s.Path("configmaps"), "a")
 	tokenFile(s, fresh)
 	s.ConfigMap("b")
@@ -161,9 +149,9 @@ func TestNodeThatSpeaksTheProtocolGetsNoMoreThanItsRights(t *testing.T) {
 	kubeconfig := filepath.Join(s.Dir, "certificate.kubeconfig")
 	s.Must(clientcmd.WriteToFile(*config, kubeconfig))
 	cloud, ctx := s.CloudAs(kubeconfig, "--serving-addresses=192.0.2.0/24"), t.Context()
-	node, neighbour, name := dialNode(s, cloud, "rogue"), dialNode(s, cloud, "neighbour"), s.NodeName("rogue")
-	createSecret(s, "one")
-	account, _ := reader(s, "app", "configmaps")
+	node, neighbour, name := s.SimulatedNode(cloud, "rogue"), s.SimulatedNode(cloud, "neighbour"), s.NodeName("rogue")
+	s.Secret("one")
+	account, _ := s.Reader("app", "configmaps")
 	secrets, maps := namespaced(s, "secrets"), namespaced(s, "configmaps")
 
 	t.Log("reading")
@@ -173,7 +161,7 @@ func TestNodeThatSpeaksTheProtocolGetsNoMoreThanItsRights(t *testing.T) {
 			t.Errorf("got %+v, %v", verdict, err)
 		}
 	}
-	pod := subscribe(s, node, podToken(s, account.Name, "mine", name), maps)
+	pod := subscribe(s, node, s.PodToken(account.Name, "mine", name), maps)
 	tampered := []byte(strings.Replace(string(pod.Grant), "configmaps", "secrets\x00\x00\x00", 1))
 	for _, view := range []*simnode.View{
 		{Scope: secrets}, {Scope: secrets, Grant: pod.Grant}, {Scope: secrets, Grant: tampered}, {Scope: secrets, Grant: subscribe(s, neighbour, s.Cluster.Token, secrets).Grant},
@@ -251,7 +239,7 @@ func TestNodesCertificateCannotPassForTheClouds(t *testing.T) {
 	defer impostor.Close()
 	edge.Link.Retarget(impostor.Listener.Addr().String())
 	edge.Link.Drop()
-	awaitLog(s, edge, "the server is not the cloud that this node trusts")
+	s.AwaitLog(edge, "the server is not the cloud that this node trusts")
 }
 
 func TestShippedPolicyPointsPodsAtTheNode(t *testing.T) {

@@ -139,11 +139,11 @@ func TestPodWithOnlyInClusterConfigReadsThroughTheLinkLocalAddress(t *testing.T)
 		}
 		return errors.Join(err, edge.Launch())
 	}))
-	account, _ := reader(s, "app", "configmaps")
+	account, _ := s.Reader("app", "configmaps")
 	s.ConfigMap("a")
 	files := filepath.Join(s.Dir, "serviceaccount")
 	s.Must(errors.Join(os.Mkdir(files, 0o700), os.Link(s.Plane.CAFile, filepath.Join(files, "ca.crt")),
-		os.WriteFile(filepath.Join(files, "token"), []byte(podToken(s, account.Name, "app", edge.Name)), 0o600)))
+		os.WriteFile(filepath.Join(files, "token"), []byte(s.PodToken(account.Name, "app", edge.Name)), 0o600)))
 	awaitPod := func(want string) {
 		s.Eventually("the pod", func() error {
 			return within(s, podSpace, func() error {
@@ -155,7 +155,7 @@ func TestPodWithOnlyInClusterConfigReadsThroughTheLinkLocalAddress(t *testing.T)
 			})
 		})
 	}
-	awaitLog(s, edge, "self-signed certificate until the cluster's signer answers")
+	s.AwaitLog(edge, "self-signed certificate until the cluster's signer answers")
 	awaitPod("certificate signed by unknown authority")
 
 	signer, err := s.Plane.ControllerManager(t.Context(), s.Dir, s.Cluster, "csrsigning")

@@ -164,7 +164,7 @@ func TestBurstReachesManyNodesWithoutApiserverCalls(t *testing.T) {
 	watch := s.Watch(s.Edge(cloud, "edge").API, s.Path("services"))
 	var simulated []*simnode.View
 	for i := range nodes - 1 {
-		simulated = append(simulated, subscribe(s, dialNode(s, cloud, fmt.Sprint("node-", i)), s.Cluster.Token, namespaced(s, "services")))
+		simulated = append(simulated, subscribe(s, s.SimulatedNode(cloud, fmt.Sprint("node-", i)), s.Cluster.Token, namespaced(s, "services")))
 	}
 	calls := func() float64 {
 		return s.Metric(s.Cluster, "apiserver_request_total", `resource="services"`, `verb="LIST"`) +

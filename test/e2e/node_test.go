@@ -2,26 +2,9 @@ package e2e
 
 import (
 	"github.com/metarelay/metarelay/pkg/protocol"
-	"github.com/metarelay/metarelay/test/internal/relay"
 	"github.com/metarelay/metarelay/test/internal/simnode"
 	"github.com/metarelay/metarelay/test/internal/site"
 )
-
-// joinNode joins a node that speaks the protocol directly.
-func joinNode(s *site.Site, cloud *relay.Cloud, name string) *simnode.Identity {
-	s.T.Helper()
-	identity, err := simnode.Join(s.T.Context(), cloud.Address, createToken(s, cloud), s.NodeName(name))
-	s.Must(err)
-	return identity
-}
-
-func dialNode(s *site.Site, cloud *relay.Cloud, name string) *simnode.Node {
-	s.T.Helper()
-	node, err := joinNode(s, cloud, name).Dial(s.T.Context(), cloud.Address)
-	s.Must(err)
-	s.T.Cleanup(node.Close)
-	return node
-}
 
 func namespaced(s *site.Site, resource string) protocol.Scope {
 	return protocol.Scope{Version: "v1", Resource: resource, Namespace: s.Namespace}

@@ -90,13 +90,13 @@ func TestUnresponsiveCloudGives503AndIsNoticed(t *testing.T) {
 func TestHungApiserverBringsOnTheOfflineRulesUntilItAnswers(t *testing.T) {
 	s := newCluster(t)
 	edge := s.Edge(s.Cloud(), "edge")
-	createSecret(s, "one")
+	s.Secret("one")
 	account := s.Account("lister")
 	s.Allow(account.User, false, site.Rule("", "secrets", "list"))
-	lister, stranger := edge.API.As(account.Token), edge.API.As(s.Account("stranger").Token)
+	lister, stranger := edge.API.As(account.Token), edge.API.As(s.PodToken(s.Account("stranger").Name, "stranger", edge.Name))
 	all, one := s.Path("secrets"), s.Path("secrets/one")
 	s.Get(edge.API, all)
-	awaitCode(s, lister, all, http.StatusOK)
+	s.AwaitCode(lister, all, http.StatusOK)
 
 	s.Plane.APIServer.Signal(syscall.SIGSTOP)
 	s.Get(lister, all)
@@ -104,7 +104,7 @@ func TestHungApiserverBringsOnTheOfflineRulesUntilItAnswers(t *testing.T) {
 	s.ExpectStatus(stranger.Get(t.Context(), one), http.StatusForbidden)
 
 	s.Plane.APIServer.Signal(syscall.SIGCONT)
-	awaitCode(s, lister, one, http.StatusForbidden)
+	s.AwaitCode(lister, one, http.StatusForbidden)
 }
 
 func TestOnlyDifferencesCrossAfterAnOutageAndACloudRestart(t *testing.T) {

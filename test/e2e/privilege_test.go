@@ -22,52 +22,20 @@ import (
 	"github.com/metarelay/metarelay/test/internal/site"
 )
 
-const (
-	readAll = "get,list,watch"
-	// secretValue is "top-secret-value".
-	secretValue = "dG9wLXNlY3JldC12YWx1ZQ=="
-)
-
-func createSecret(s *site.Site, name string) {
-	s.Create(s.Path("secrets"), `{"metadata":{"name":%q,"labels":{"l":"v"}},"data":{"key":%q}}`, name, secretValue)
-}
-
-// reader makes an account that may read a core resource in the test's namespace, and returns its binding too.
-func reader(s *site.Site, name, resource string) (site.Account, string) {
-	account := s.Account(name)
-	binding := s.Allow(account.User, false, site.Rule("", resource, readAll))
-	s.Eventually("the right", func() error { return s.Cluster.As(account.Token).Get(s.T.Context(), s.Path(resource)).Err() })
-	return account, binding
-}
-
-// podToken makes a pod on a node, and a token that is bound to it.
-func podToken(s *site.Site, account, pod, node string) string {
-	s.Create(s.Path("pods"), `{"metadata":{"name":%q},"spec":{"nodeName":%q,"serviceAccountName":%q,"containers":[{"name":"c","image":"i"}]}}`, pod, node, account)
-	return s.Token(account, fmt.Sprintf(`"boundObjectRef":{"kind":"Pod","apiVersion":"v1","name":%q}`, pod))
-}
-
-func awaitCode(s *site.Site, c api.Client, uri string, code int) {
-	s.T.Helper()
-	s.Eventually(fmt.Sprint(code, " for ", uri), func() error {
-		answer := c.Get(s.T.Context(), uri)
-		return site.Expect(answer.Code == code, "got %s", answer)
-	})
-}
-
 func TestVerdictsEqualTheApiserversAndOfflineDiscloseNothingNew(t *testing.T) {
 	s, _, edge := newRelay(t)
-	createSecret(s, "one")
-	createSecret(s, "two")
+	s.Secret("one")
+	s.Secret("two")
 	tokens := map[string]string{"wrong": "wrong", "anonymous": "", "none": s.Account("none").Token}
 	for name, rule := range map[string]string{
-		"cluster": site.Rule("", "secrets", readAll), "namespace": site.Rule("", "secrets", readAll), "names": site.Rule("", "secrets", readAll, "one"),
-		"get": site.Rule("", "secrets", "get"), "list": site.Rule("", "secrets", "list"), "watch": site.Rule("", "secrets", "watch"), "other": site.Rule("", "configmaps", readAll),
+		"cluster": site.Rule("", "secrets", site.ReadAll), "namespace": site.Rule("", "secrets", site.ReadAll), "names": site.Rule("", "secrets", site.ReadAll, "one"),
+		"get": site.Rule("", "secrets", "get"), "list": site.Rule("", "secrets", "list"), "watch": site.Rule("", "secrets", "watch"), "other": site.Rule("", "configmaps", site.ReadAll),
 	} {
 		account := s.Account(name)
 		tokens[name] = account.Token
 		s.Allow(account.User, name == "cluster", rule)
 	}
-	last, _ := reader(s, "last", "secrets")
+	last, _ := s.Reader("last", "secrets")
 	tokens["elsewhere"] = s.Token(last.Name, `"audiences":["vault"]`)
 	var cases []readCase
 	for _, uri := range []string{
@@ -130,14 +98,14 @@ func TestVerdictsEqualTheApiserversAndOfflineDiscloseNothingNew(t *testing.T) {
 
 func TestLostRightEndsReadsAndWatchesAndTakesTheViewAlong(t *testing.T) {
 	s, _, edge := newRelay(t)
-	createSecret(s, "one")
-	loser, loserBinding := reader(s, "loser", "secrets")
-	keeper, keeperBinding := reader(s, "keeper", "secrets")
+	s.Secret("one")
+	loser, loserBinding := s.Reader("loser", "secrets")
+	keeper, keeperBinding := s.Reader("keeper", "secrets")
 	lost, kept := s.Watch(edge.API.As(loser.Token), s.Path("secrets")), s.Watch(edge.API.As(keeper.Token), s.Path("secrets"))
 	s.Delete(loserBinding)
 	s.Until("the watch to end", lost.Ended)
 	s.ExpectStatus(edge.API.As(loser.Token).Get(t.Context(), s.Path("secrets")), http.StatusForbidden)
-	createSecret(s, "two")
+	s.Secret("two")
 	s.ExpectEvents(kept, "ADDED one", "ADDED two")
 
 	s.Cut(edge)
@@ -146,10 +114,10 @@ func TestLostRightEndsReadsAndWatchesAndTakesTheViewAlong(t *testing.T) {
 	s.Get(edge.API.As(keeper.Token), s.Path("secrets"))
 	s.Mend(edge)
 	s.AwaitMetric(edge.Admin, 0, "metarelay_edge_views")
-	s.Eventually("the Secret to leave the disk", func() error { return absentFrom(edge.DataDir, secretValue) })
-	awaitCode(s, edge.API.As(keeper.Token), s.Path("secrets"), http.StatusForbidden)
-	s.Allow(keeper.User, false, site.Rule("", "secrets", readAll))
-	awaitCode(s, edge.API.As(keeper.Token), s.Path("secrets"), http.StatusOK)
+	s.Eventually("the Secret to leave the disk", func() error { return absentFrom(edge.DataDir, site.SecretValue) })
+	s.AwaitCode(edge.API.As(keeper.Token), s.Path("secrets"), http.StatusForbidden)
+	s.Allow(keeper.User, false, site.Rule("", "secrets", site.ReadAll))
+	s.AwaitCode(edge.API.As(keeper.Token), s.Path("secrets"), http.StatusOK)
 }
 
 // absentFrom also checks that the files are private.
@@ -173,10 +141,10 @@ func absentFrom(dir string, secrets ...string) error {
 
 func TestPodsTokenWorksOnItsNodeUntilThePodGoes(t *testing.T) {
 	s, _, edge := newRelay(t)
-	createSecret(s, "one")
-	account, _ := reader(s, "app", "secrets")
-	here, there := edge.API.As(podToken(s, account.Name, "here", edge.Name)), edge.API.As(podToken(s, account.Name, "there", "other"))
-	sibling := edge.API.As(podToken(s, account.Name, "sibling", edge.Name))
+	s.Secret("one")
+	account, _ := s.Reader("app", "secrets")
+	here, there := edge.API.As(s.PodToken(account.Name, "here", edge.Name)), edge.API.As(s.PodToken(account.Name, "there", "other"))
+	sibling := edge.API.As(s.PodToken(account.Name, "sibling", edge.Name))
 	rotated := edge.API.As(s.Token(account.Name, `"boundObjectRef":{"kind":"Pod","apiVersion":"v1","name":"here"}`))
 	w, kept := s.Watch(here, s.Path("secrets")), s.Watch(sibling, s.Path("secrets"))
 	s.ExpectStatus(there.Get(t.Context(), s.Path("secrets")), http.StatusUnauthorized)
@@ -184,7 +152,7 @@ func TestPodsTokenWorksOnItsNodeUntilThePodGoes(t *testing.T) {
 
 	s.Delete(s.Path("pods/here"))
 	s.Until("the deleted pod's watch to end", w.Ended)
-	createSecret(s, "two")
+	s.Secret("two")
 	s.ExpectEvents(kept, "ADDED one", "ADDED two")
 	s.Cut(edge)
 	for _, dead := range []api.Client{here, rotated, there} {
@@ -197,19 +165,19 @@ func TestTokensThatExpireOrRotateInAnOutageWorkUntilItEnds(t *testing.T) {
 	s := newSite(t)
 	cloud := s.Cloud()
 	edge, strict := s.Edge(cloud, "edge"), s.Edge(cloud, "strict", "--offline-token-grace=0")
-	account, _ := reader(s, "app", "configmaps")
+	account, _ := s.Reader("app", "configmaps")
 	maps, stranger := s.Path("configmaps"), s.Account("stranger")
 	// The apiserver takes a token for a minute past its expiry, so this one has a few seconds left.
 	expiring := s.Reissue(account.Token, time.Now().Add(-45*time.Second))
-	unseen := podToken(s, account.Name, "app", edge.Name)
+	unseen := s.PodToken(account.Name, "app", edge.Name)
 	longDead := s.Reissue(unseen, time.Now().Add(-time.Hour))
-	stranger.Token = podToken(s, stranger.Name, "stranger", edge.Name)
+	stranger.Token = s.PodToken(stranger.Name, "stranger", edge.Name)
 	for _, node := range []*relay.Edge{edge, strict} {
 		s.Get(node.API.As(expiring), maps)
 		s.Get(node.API.As(expiring), "/apis")
 		s.Cut(node)
 	}
-	awaitCode(s, s.Cluster.As(expiring), maps, http.StatusUnauthorized)
+	s.AwaitCode(s.Cluster.As(expiring), maps, http.StatusUnauthorized)
 	s.Crash(edge.Process)
 	s.Get(edge.API.As(expiring), maps)
 	s.Get(edge.API.As(unseen), maps)
@@ -225,7 +193,7 @@ func TestTokensThatExpireOrRotateInAnOutageWorkUntilItEnds(t *testing.T) {
 	s.Until("the expired token's watch to end", lapsed.Ended)
 	s.ConfigMap("later")
 	s.ExpectEvents(valid, "ADDED later")
-	awaitCode(s, edge.API.As(expiring), maps, http.StatusUnauthorized)
+	s.AwaitCode(edge.API.As(expiring), maps, http.StatusUnauthorized)
 	s.Get(edge.API.As(unseen), maps)
 }
 
@@ -234,7 +202,7 @@ func TestCallerCannotBringOnTheOfflineRulesByHangingUp(t *testing.T) {
 	account := s.Account("lister")
 	s.Allow(account.User, false, site.Rule("", "configmaps", "list"))
 	s.ConfigMap("a")
-	awaitCode(s, edge.API.As(account.Token), s.Path("configmaps"), http.StatusOK)
+	s.AwaitCode(edge.API.As(account.Token), s.Path("configmaps"), http.StatusOK)
 	edge.Link.Set(faultlink.Conditions{Delay: 200 * time.Millisecond})
 	conn, err := (&tls.Dialer{Config: &tls.Config{InsecureSkipVerify: true}}).DialContext(t.Context(), "tcp", strings.TrimPrefix(edge.API.URL, "https://"))
 	s.Must(err)
@@ -248,8 +216,8 @@ func TestCallerCannotBringOnTheOfflineRulesByHangingUp(t *testing.T) {
 
 func TestImpersonationCountsAsAtTheApiserver(t *testing.T) {
 	s, _, edge := newRelay(t)
-	createSecret(s, "one")
-	account, _ := reader(s, "app", "secrets")
+	s.Secret("one")
+	account, _ := s.Reader("app", "secrets")
 	s.Get(edge.API, s.Path("secrets"))
 	for _, c := range []struct{ token, as string }{{s.Cluster.Token, "nobody"}, {s.Cluster.Token, account.User}, {account.Token, "admin"}} {
 		ask := func(server api.Client) api.Answer {
@@ -264,14 +232,14 @@ func TestImpersonationCountsAsAtTheApiserver(t *testing.T) {
 func TestPlainEndpointIsTheNodeUnderTheNodeAuthorizer(t *testing.T) {
 	s, _, edge := newRelay(t)
 	ctx, own := t.Context(), "/api/v1/pods?fieldSelector=spec.nodeName%3D"+edge.Name
-	createSecret(s, "mounted")
-	createSecret(s, "foreign")
+	s.Secret("mounted")
+	s.Secret("foreign")
 	s.Create(s.Path("pods"), `{"metadata":{"name":"mine"},"spec":{"nodeName":%q,"containers":[{"name":"c","image":"i"}],"volumes":[{"name":"v","secret":{"secretName":"mounted"}}]}}`, edge.Name)
 	s.Create(s.Path("pods"), `{"metadata":{"name":"theirs"},"spec":{"nodeName":"other","containers":[{"name":"c","image":"i"}]}}`)
 	s.Get(edge.API, s.Path("pods"))
 	s.Get(edge.API, s.Path("secrets"))
 	s.ExpectNames(edge.Plain, own, "mine")
-	awaitCode(s, edge.Plain, s.Path("secrets/mounted"), http.StatusOK)
+	s.AwaitCode(edge.Plain, s.Path("secrets/mounted"), http.StatusOK)
 	if who := s.Do(edge.Plain, http.MethodPost, "/apis/authentication.k8s.io/v1/selfsubjectreviews", "{}").Get("status.userInfo.username").Str; who != "system:node:"+edge.Name {
 		t.Errorf("the plain endpoint writes as %s", who)
 	}
@@ -301,9 +269,9 @@ func TestNoTokenOrSecretReachesALogAndNoTokenTheDisk(t *testing.T) {
 	cloud := s.Cloud("-v=10")
 	joinToken := strings.TrimSpace(createToken(s, cloud, "-v=10"))
 	edge := s.Edge(cloud, "edge", "-v=10", "--token="+joinToken)
-	account, _ := reader(s, "app", "secrets")
+	account, _ := s.Reader("app", "secrets")
 	w := s.Watch(edge.API.As(account.Token), s.Path("secrets"))
-	s.Do(edge.API, http.MethodPost, s.Path("secrets"), `{"metadata":{"name":"one"},"data":{"key":"`+secretValue+`"}}`)
+	s.Do(edge.API, http.MethodPost, s.Path("secrets"), `{"metadata":{"name":"one"},"data":{"key":"`+site.SecretValue+`"}}`)
 	s.ExpectEvents(w, "ADDED one")
 	s.Get(s.Edge(cloud, "late", "-v=10").API, s.Path("secrets/one"))
 	s.Do(edge.API, http.MethodDelete, s.Path("secrets/one"), "")
@@ -319,7 +287,7 @@ func TestNoTokenOrSecretReachesALogAndNoTokenTheDisk(t *testing.T) {
 	for _, row := range regexp.MustCompile(`\|(.{1,16})\|`).FindAllStringSubmatch(logs, -1) {
 		logs += row[1]
 	}
-	for _, secret := range append(tokens, secretValue, "top-secret", "PRIVATE KEY", "tls.key") {
+	for _, secret := range append(tokens, site.SecretValue, "top-secret", "PRIVATE KEY", "tls.key") {
 		if strings.Contains(logs, secret) {
 			t.Errorf("a log holds %q", secret)
 		}
@@ -329,7 +297,7 @@ func TestNoTokenOrSecretReachesALogAndNoTokenTheDisk(t *testing.T) {
 func TestLimitsGive413Or429WithAMessage(t *testing.T) {
 	s, _, edge := newRelay(t, "--max-watches=3", "--max-watches-per-caller=2", "--max-views=3", "--max-views-per-caller=2")
 	ctx := t.Context()
-	account, _ := reader(s, "app", "secrets")
+	account, _ := s.Reader("app", "secrets")
 	other := edge.API.As(account.Token)
 	first := s.Watch(edge.API, s.Path("configmaps"))
 	s.Watch(edge.API, s.Path("pods"))
@@ -340,7 +308,7 @@ func TestLimitsGive413Or429WithAMessage(t *testing.T) {
 	s.ExpectStatus(other.Get(ctx, s.Path("secrets")), http.StatusTooManyRequests, "(--max-views)")
 	// A view without a reader makes room by going dormant.
 	first.Stop()
-	awaitCode(s, edge.API, s.Path("services"), http.StatusOK)
+	s.AwaitCode(edge.API, s.Path("services"), http.StatusOK)
 
 	s.ExpectStatus(edge.API.With("X-Large", strings.Repeat("x", 300<<10)).Get(ctx, s.Path("pods")), http.StatusRequestEntityTooLarge, "headers")
 	s.ExpectStatus(edge.API.Do(ctx, http.MethodPost, s.Path("pods"), strings.Repeat(" ", 4<<20)), http.StatusRequestEntityTooLarge, "limit is 3145728")

@@ -18,18 +18,10 @@ import (
 	"github.com/metarelay/metarelay/test/internal/site"
 )
 
-// listedNode is a node's entry in `node list`.
-func listedNode(s *site.Site, cloud *relay.Cloud, name string) gjson.Result {
-	s.T.Helper()
-	text, err := cloud.Command(s.T.Context(), "node", "list", "-o", "json")
-	s.Must(err)
-	return gjson.Get(text, fmt.Sprintf("#(name==%q)", name))
-}
-
 func awaitListed(s *site.Site, cloud *relay.Cloud, name, state string, views int64) (node gjson.Result) {
 	s.T.Helper()
 	s.Eventually(name+" to be listed as "+state, func() error {
-		node = listedNode(s, cloud, name)
+		node = s.ListedNode(cloud, name)
 		return site.Expect(node.Get("state").Str == state && node.Get("views").Int() == views, "it is %s", node)
 	})
 	return node
@@ -67,7 +59,7 @@ func TestNodeListFollowsANodeThroughFailoverWithoutSteadyWrites(t *testing.T) {
 	s.ConfigMap("b")
 	s.ExpectEvents(w, "ADDED a", "ADDED b")
 	s.Until("the node to be listed at the second replica", func() bool {
-		node := listedNode(s, second, edge.Name)
+		node := s.ListedNode(second, edge.Name)
 		return node.Get("state").Str == "online" && strings.Contains(second.Output(), "replica="+node.Get("replica").Raw) && node.Get("replica").Str != before.Get("replica").Str
 	})
 
@@ -107,9 +99,9 @@ func TestSIGTERMTurnsAReplicaUnreadyAndLetsItsNodesGoOneByOne(t *testing.T) {
 	cloud := s.Cloud()
 	var nodes []*simnode.Node
 	for i := range 8 {
-		nodes = append(nodes, dialNode(s, cloud, fmt.Sprint("node-", i)))
+		nodes = append(nodes, s.SimulatedNode(cloud, fmt.Sprint("node-", i)))
 	}
-	latecomer := joinNode(s, cloud, "late")
+	latecomer := s.Join(cloud, "late")
 	linked := func() int {
 		return len(slices.DeleteFunc(slices.Clone(nodes), func(n *simnode.Node) bool { return !n.Connected() }))
 	}

@@ -114,7 +114,7 @@ func TestDefaultNamespaceAndOneCAForReplicasStartedTogether(t *testing.T) {
 		s.Eventually("the replica", func() error { return cloud.Ready(t.Context()) })
 	}
 	// One identity is good for all of them only if they have one CA.
-	identity := joinNode(s, replicas[0], "node")
+	identity := s.Join(replicas[0], "node")
 	for _, cloud := range replicas {
 		node, err := identity.Dial(t.Context(), cloud.Address)
 		s.Must(err)
@@ -133,8 +133,8 @@ func TestLinkNeedsACertificateAndACommonVersion(t *testing.T) {
 		want        int
 	}{
 		{api.New("", "").HTTP, protocol.Subprotocol, http.StatusUnauthorized},
-		{joinNode(s, s.Cloud("--system-namespace="+s.Namespace), "stranger").Client(), protocol.Subprotocol, http.StatusUnauthorized},
-		{joinNode(s, cloud, "future").Client(), "metarelay.v99", http.StatusUpgradeRequired},
+		{s.Join(s.Cloud("--system-namespace="+s.Namespace), "stranger").Client(), protocol.Subprotocol, http.StatusUnauthorized},
+		{s.Join(cloud, "future").Client(), "metarelay.v99", http.StatusUpgradeRequired},
 	} {
 		_, response, err := websocket.Dial(t.Context(), url, &websocket.DialOptions{HTTPClient: c.client, Subprotocols: []string{c.subprotocol}}) //nolint:bodyclose // Dial closes it
 		if err == nil || response == nil || response.StatusCode != c.want {

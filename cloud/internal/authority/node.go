@@ -37,7 +37,7 @@ const (
 const errRevoked = Denial("this node was revoked: only a new token made with --node lets it in again")
 
 // ErrDisplaced is for a key whose name another key has taken.
-const ErrDisplaced = Denial("another machine uses this node's name: it has joined with another key since")
+const ErrDisplaced = Denial("another key has joined under this node's name since: another machine uses it")
 
 // Node is what is stored about a node.
 type Node struct {

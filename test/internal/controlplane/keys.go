@@ -21,7 +21,7 @@ func (p *Plane) writeKeys() error {
 	if err != nil {
 		return err
 	}
-	if err := p.issue("ca", &x509.Certificate{Subject: pkix.Name{CommonName: "test-cluster"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}); err != nil {
+	if err := p.RotateCA(); err != nil {
 		return err
 	}
 	return errors.Join(
@@ -30,6 +30,11 @@ func (p *Plane) writeKeys() error {
 			Subject: pkix.Name{CommonName: "kube-apiserver"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 		}),
 	)
+}
+
+// RotateCA writes a new CA, and leaves the apiserver's certificate as it is.
+func (p *Plane) RotateCA() error {
+	return p.issue("ca", &x509.Certificate{Subject: pkix.Name{CommonName: "test-cluster"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign})
 }
 
 // ClientCertificate returns the files of a certificate that the apiserver takes for a user.
