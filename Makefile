@@ -9,6 +9,7 @@ PROGRAMS = ./cloud/cmd/metarelay-cloud ./edge/cmd/metarelay-edge
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 STAMP = -X github.com/metarelay/metarelay/internal/version.stamp=$(VERSION)
 SOAK_FAULTS ?= 500
+REQUESTS ?= 20000
 DIST ?= dist
 ARCHS ?= amd64 arm64 arm
 IMAGE ?= metarelay:dev
@@ -16,7 +17,7 @@ IMAGE_ARCH ?= $(shell $(GO) env GOARCH)
 DOCKER ?= docker
 
 .DEFAULT_GOAL := help
-.PHONY: help build dist image demo test test-packaging test-release soak fuzz bench lint clean
+.PHONY: help build dist image demo test test-packaging test-release differential soak fuzz bench lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -53,6 +54,9 @@ test-packaging: ## Test the chart, the monitoring files, dist, go install, and t
 test-release: ## Test that what was released keeps working: stored data, the protocol, the API, flags and metrics
 	@$(TOOL) etcd kube-apiserver kube-controller-manager helm apidiff >/dev/null
 	$(GO) test -tags=release -vet=off -count=1 -parallel=4 -timeout=30m ./test/release $(TEST_FLAGS)
+
+differential: ## Compare the node's verdicts with the apiserver's for long (REQUESTS=20000, SEED=n)
+	$(GO) test -count=1 -timeout=0 -v ./test/differential -requests=$(REQUESTS) $(if $(SEED),-seed=$(SEED))
 
 soak: ## Run the fault suite for long (SOAK_FAULTS=500, SEED=n)
 	$(GO) test -count=1 -timeout=0 -v -run=TestPromisesHoldUnderFaults ./test/robustness -faults=$(SOAK_FAULTS) $(if $(SEED),-seed=$(SEED))

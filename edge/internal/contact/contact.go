@@ -19,8 +19,9 @@ const (
 	// An older cloud does not say whether it reaches the apiserver. After greetingWait it is taken to.
 	greetingWait = 2 * time.Second
 	lookEvery    = 10 * time.Second
-	// The record is stored when an outage begins or ends, when the node's clock is set, and otherwise after saveEvery.
-	saveEvery = time.Hour
+	// The record is stored when an outage begins or ends, when the node's clock is set, and as time passes.
+	// Outside an outage that needs little, as the views record when they were current.
+	saveEvery, saveInOutageEvery = 24 * time.Hour, time.Hour
 	clockSet  = 30 * time.Second
 )
 
@@ -36,6 +37,16 @@ type record struct {
 	Began time.Time `json:"began,omitzero"`
 	// Ahead is how far the node's clock is ahead of the cluster's.
 	Ahead time.Duration `json:"ahead"`
+}
+
+func (r record) supersedes(saved record, age time.Duration) bool {
+	switch {
+	case !r.Began.Equal(saved.Began) || (r.Ahead-saved.Ahead).Abs() > clockSet:
+		return true
+	case r.Began.IsZero():
+		return age > saveEvery
+	}
+	return age > saveInOutageEvery
 }
 
 // Tracker follows the link.
@@ -182,7 +193,7 @@ func (t *Tracker) Run(ctx context.Context) error {
 	for {
 		_, changed := t.uplink.State()
 		current := t.record()
-		if !current.Began.Equal(saved.Began) || (current.Ahead-saved.Ahead).Abs() > clockSet || time.Since(savedAt) > saveEvery || ctx.Err() != nil {
+		if current.supersedes(saved, time.Since(savedAt)) || ctx.Err() != nil {
 			text, _ := json.Marshal(current) //nolint:errchkjson // a year out of range stores nothing
 			t.store.Save(store.Node, map[string][]byte{entry: text})
 			saved, savedAt = current, time.Now()
