@@ -15,8 +15,6 @@ import (
 	"github.com/metarelay/metarelay/test/internal/site"
 )
 
-const readAll = "get,list,watch"
-
 func cloudCommand(s *site.Site, cloud *relay.Cloud, args ...string) string {
 	s.T.Helper()
 	text, err := cloud.Command(s.T.Context(), args...)

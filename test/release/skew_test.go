@@ -61,7 +61,7 @@ func expectWritesToBeReadBack(s *site.Site, edge *relay.Edge) {
 
 func expectLostRightToEndReads(s *site.Site, edge *relay.Edge) {
 	account := s.Account("loser")
-	binding := s.Allow(account.User, false, site.Rule("", "secrets", readAll))
+	binding := s.Allow(account.User, false, site.Rule("", "secrets", site.ReadAll))
 	loser, secrets := edge.API.As(account.Token), s.Path("secrets")
 	s.AwaitSame(loser, secrets)
 	w := s.Watch(loser, secrets)

@@ -122,8 +122,8 @@ func (in *installation) expectWholeOffline() {
 	in.expectViewStates("stale")
 	in.expectSameCertificates()
 	// Only the stored keys of the cluster can vouch for a token that is made now.
-	rotated := in.edge.API.As(s.Token("account", ""))
-	s.Must(difference(s.Get(rotated, s.Path("configmaps")), s.Get(s.Cluster, s.Path("configmaps"))))
+	rotated := in.edge.API.As(s.NextPodToken("pod", "mine"))
+	s.Must(difference(s.Get(rotated, s.Path("serviceaccounts")), s.Get(s.Cluster, s.Path("serviceaccounts"))))
 	in.callers.expectServed("offline, at the first start")
 	s.Crash(in.edge.Process)
 	in.callers.expectServed("offline, at the second start")

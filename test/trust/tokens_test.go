@@ -18,31 +18,24 @@ import (
 	"github.com/metarelay/metarelay/test/internal/webhook"
 )
 
-// flood has 200 clients send wrong tokens that the webhook keeps waiting, until the test ends.
-// So the test needs no clock: whoever is served meanwhile has not waited behind them.
-func flood(s *site.Site, edge *relay.Edge) {
+// flood has 200 clients send wrong tokens until the test ends, and counts the answers.
+func flood(s *site.Site, edge *relay.Edge, token func(context.Context) string) (answers *atomic.Int64) {
 	ctx, stop := context.WithCancel(s.T.Context())
 	var clients sync.WaitGroup
-	var waiting atomic.Int64
 	s.T.Cleanup(func() {
 		stop()
 		clients.Wait()
 	})
+	answers = new(atomic.Int64)
 	for range 200 {
-		token := rand.Text()
-		hook.Authenticate(token, func() (string, webhook.Decision) {
-			waiting.Add(1)
-			<-ctx.Done()
-			return "", webhook.Deny
-		})
 		clients.Go(func() {
 			for ctx.Err() == nil {
-				edge.API.As(token).Get(ctx, s.Path("secrets"))
-				time.Sleep(50 * time.Millisecond)
+				edge.API.As(token(ctx)).Get(ctx, s.Path("secrets"))
+				answers.Add(1)
 			}
 		})
 	}
-	s.Until("wrong tokens to be under review", func() bool { return waiting.Load() >= 16 })
+	return answers
 }
 
 // deletedPod returns the token of a pod that has gone, and that of its sibling, which the node knows.
@@ -55,18 +48,41 @@ func deletedPod(s *site.Site, edge *relay.Edge) (dead, sibling string) {
 	return dead, sibling
 }
 
-func TestFloodOfWrongTokensLetsNoDeadTokenInAndHoldsUpNoCaller(t *testing.T) {
+func TestFloodOfWrongTokensLetsNoDeadTokenIn(t *testing.T) {
 	s, edge := newRelay(t)
-	dead, sibling := deletedPod(s, edge)
-	rotated := s.NextPodToken("app", "sibling")
-	flood(s, edge)
-	for range 5 {
+	dead, _ := deletedPod(s, edge)
+	answers := flood(s, edge, func(context.Context) string { return rand.Text() })
+	s.Until("the flood to exceed any burst of reviews", func() bool { return answers.Load() > 550 })
+	for range 3 {
 		s.ExpectStatus(edge.API.As(dead).Get(t.Context(), s.Path("secrets")), http.StatusUnauthorized)
-		s.Get(edge.API.As(sibling), s.Path("secrets"))
 	}
+}
+
+// The webhook keeps the wrong tokens waiting, so the test needs no clock: whoever is served meanwhile has not waited behind them.
+func TestFloodOfWrongTokensHoldsUpNoCaller(t *testing.T) {
+	s, edge := newRelay(t)
+	account, _ := s.Reader("app", "secrets")
+	sibling := s.PodToken(account.Name, "sibling", edge.Name)
+	s.Get(edge.API.As(sibling), s.Path("secrets"))
+	rotated := s.NextPodToken(account.Name, "sibling")
+	var waiting atomic.Int64
+	answers := flood(s, edge, func(ctx context.Context) string {
+		token := rand.Text()
+		hook.Authenticate(token, func() (string, webhook.Decision) {
+			waiting.Add(1)
+			<-ctx.Done()
+			return "", webhook.Deny
+		})
+		return token
+	})
+	s.Until("wrong tokens to be under review", func() bool { return waiting.Load() >= 16 })
+	s.Get(edge.API.As(sibling), s.Path("secrets"))
 	s.ExpectStatus(edge.API.As(sibling).Get(t.Context(), s.Path("pods")), http.StatusForbidden)
 	s.Get(edge.API.As(rotated), s.Path("secrets"))
 	s.Do(edge.API, http.MethodPost, s.Path("configmaps"), `{"metadata":{"name":"written"}}`)
+	if reviewed := waiting.Load(); answers.Load() > 16 || reviewed > 32 {
+		t.Errorf("the callers have waited for wrong tokens, of which %d were reviewed", reviewed)
+	}
 }
 
 func TestSlowReviewDoesNotBringOnTheOfflineRules(t *testing.T) {

@@ -165,3 +165,15 @@ func TestPodsGrantExpiresOnlyWhereTheCloudCannotSeeThePod(t *testing.T) {
 	f.expect(old, protocol.ForeignGrant)
 	f.expect(podClaims(time.Now().Add(time.Hour)), "")
 }
+
+func TestOnlyWhatTheNodeAuthorizerGivesIsTakenOnAGrantsWord(t *testing.T) {
+	for scope, want := range map[protocol.Scope]bool{
+		services: true, {Version: "v1", Resource: "pods", Fields: "spec.nodeName=node"}: true, {Version: "v1", Resource: "nodes", Fields: "metadata.name=node"}: true,
+		{Version: "v1", Resource: "pods"}: false, {Version: "v1", Resource: "nodes", Fields: "metadata.name=other"}: false,
+		{Group: "example.com", Version: "v1", Resource: "services"}: false, {Version: "v1", Resource: "secrets"}: false,
+	} {
+		if parsed, _ := selector.Parse(scope); standing("node", parsed) != want {
+			t.Errorf("%s is standing: %v", parsed, !want)
+		}
+	}
+}

@@ -105,12 +105,18 @@ func (a *Authorizer) Offline(p *authn.Principal, verb string, scope *selector.Se
 	return &Permit{Only: only}
 }
 
-// Learn stores the cloud's "yes" to a read. It returns nil if that is no answer to
-// the read: an older cloud gives a wider scope even where the caller may not list it.
+// Learn stores the cloud's "yes" to a read. It returns nil if that is no answer to the read.
 func (a *Authorizer) Learn(p *authn.Principal, verb string, scope *selector.Selector, verdict *protocol.Verdict) *Permit {
 	r := &right{Identity: p.Identities[0], Scope: verdict.Scope, Verbs: verdict.Verbs, Grant: verdict.Grant, Given: time.Now().Unix(), Exact: true}
 	var err error
-	if r.selector, err = selector.Parse(r.Scope); err != nil || !r.answers(verb, scope) {
+	if r.selector, err = selector.Parse(r.Scope); err != nil || !r.rule().Encloses(scope) {
+		return nil
+	}
+	// The first release's cloud gives a wider scope even where the caller may not list it. Its successor checks the part.
+	if !r.answers(verb, scope) {
+		r = r.with(scope, r.verbsIn(scope))
+	}
+	if !r.allows(verb) {
 		return nil
 	}
 	a.rights.edit(func(ch *change) {

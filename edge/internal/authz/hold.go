@@ -100,9 +100,7 @@ func (a *Authorizer) narrowInherited(ch *change) {
 			if err != nil || !r.rule().Encloses(scope) || ch.find(r.Identity, stored) != nil {
 				continue
 			}
-			named := scope.Exact(selector.NameField) != "" && scope.Scope() == scope.Unfiltered().Scope()
-			verbs := slices.DeleteFunc(slices.Clone(r.Verbs), func(verb string) bool { return verb == "get" && !named })
-			if len(verbs) > 0 {
+			if verbs := r.verbsIn(scope); len(verbs) > 0 {
 				ch.put(r.with(scope, verbs))
 			}
 		}

@@ -50,6 +50,12 @@ func (r *right) carries(view *selector.Selector) bool {
 	return view.ReadableWith(r.Verbs) && (r.Scope == view.Scope() || (rule.Lists() || rule.Inherited) && r.selector.Contains(view))
 }
 
+// verbsIn leaves out get where a scope is not that of a get.
+func (r *right) verbsIn(scope *selector.Selector) []string {
+	named := scope.Exact(selector.NameField) != "" && scope.Scope() == scope.Unfiltered().Scope()
+	return slices.DeleteFunc(slices.Clone(r.Verbs), func(verb string) bool { return verb == "get" && !named })
+}
+
 // with returns a right on the same grant.
 func (r *right) with(scope *selector.Selector, verbs []string) *right {
 	return &right{

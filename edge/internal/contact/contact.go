@@ -22,7 +22,7 @@ const (
 	// The record is stored when an outage begins or ends, when the node's clock is set, and as time passes.
 	// Outside an outage that needs little, as the views record when they were current.
 	saveEvery, saveInOutageEvery = 24 * time.Hour, time.Hour
-	clockSet  = 30 * time.Second
+	clockSet                     = 30 * time.Second
 )
 
 // ErrClusterDown means that the link is up, and the apiserver is not.

@@ -151,7 +151,7 @@ func (r *reviews) review(q question, asked string) (*admission, error) {
 	}
 	permit := r.authz.Learn(principal, q.verb, q.scope, verdict)
 	if permit == nil {
-		return nil, fmt.Errorf("%w: the cloud has answered a wider question", ErrUndecided)
+		return nil, fmt.Errorf("%w: the cloud has answered another question", ErrUndecided)
 	}
 	return &admission{principal: principal, permit: permit}, nil
 }
