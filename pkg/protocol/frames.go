@@ -236,6 +236,8 @@ type Document struct {
 type Certify struct {
 	// CSR is DER.
 	CSR []byte `cbor:"1,keyasint"`
+	// Current is the PEM of a certificate whose Signer the node does not know. If that is still good, it is the answer.
+	Current []byte `cbor:"2,keyasint,omitempty"`
 }
 
 // Certificate answers Certify, when the signer has.

@@ -29,7 +29,7 @@ const (
 	Subprotocol = "metarelay.v1"
 	// LinkPath is where a node with a certificate opens its WebSocket.
 	LinkPath = "/link"
-	// InstanceHeader, on that request, has a random text that is the same for as long as the node's process runs.
+	// InstanceHeader gives that request a random text that is the same for as long as the node's process runs.
 	InstanceHeader = "Metarelay-Instance"
 	// JoinPath is where a node trades a join token for a certificate.
 	JoinPath = "/v1/join"

@@ -28,11 +28,11 @@ var frames = []Frame{
 	&Verdict{User: "u", Identity: []byte{1}, Verbs: []string{"get"}, Scope: scope, Grant: []byte{2}, Reason: "r", Audiences: []string{"a"}},
 	&Request{"GET", "/\xff", map[string][]string{"A": {"b"}}, []byte{1}, "t", true}, &Response{200, map[string][]string{"A": {"b"}}, []Written{{scope, 1}}},
 	&Body{[]byte{1}, true}, &Credit{1}, &Discover{&Hashes{1}}, &Documents{1, []Document{{"/api", "a/b", []byte{1}}}, Hashes{2}},
-	&Refusal{NotFound, "m", true}, &Cancel{}, &Hold{Grant: []byte{1}, Verbs: []string{"get"}}, &Certify{[]byte{1}}, &Certificate{PEM: []byte{1}}, &Renewal{[]byte{1}},
+	&Refusal{NotFound, "m", true}, &Cancel{}, &Hold{Grant: []byte{1}, Verbs: []string{"get"}}, &Certify{CSR: []byte{1}}, &Certificate{PEM: []byte{1}}, &Renewal{[]byte{1}},
 	&Message{"m", []byte{1}, 2}, &Receipt{2, "p"},
 	&ClusterState{true, 1}, &Signer{1, true},
 	&Review{Follow: true, Stranger: true}, &Verdict{Tracked: true, Followed: true, Personal: true}, &Hold{Scope: &scope},
-	&Certificate{Signer: 1},
+	&Certificate{Signer: 1}, &Certify{Current: []byte{1}},
 }
 
 // The frames in testdata are what released nodes and clouds send. Add to that file, and never change a line.

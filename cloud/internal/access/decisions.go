@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/singleflight"
 	authorizationv1 "k8s.io/api/authorization/v1"
-	"k8s.io/apimachinery/pkg/api/validation/path"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/cache"
 
@@ -126,7 +125,7 @@ func question(u user, verb string, s *selector.Selector) authorizationv1.Subject
 		Verb: verb, Group: scope.Group, Version: scope.Version, Resource: scope.Resource,
 		Namespace: scope.Namespace, Name: s.Exact(selector.NameField),
 	}
-	if len(path.IsValidPathSegmentName(attributes.Name)) > 0 {
+	if name := attributes.Name; name == "." || name == ".." || strings.ContainsAny(name, "/%") {
 		attributes.Name = ""
 	}
 	switch {

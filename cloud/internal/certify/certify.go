@@ -60,6 +60,10 @@ func (c *Certifier) Certify(s *exchange.Stream, request *protocol.Certify) error
 		klog.InfoS("Refused a serving certificate", "node", s.Node, "reason", err.Error())
 		return protocol.Unsupported.Because(err.Error())
 	}
+	if sum := c.signer.keeps(request.Current); sum != 0 {
+		s.Send(&protocol.Certificate{PEM: request.Current, Signer: sum})
+		return nil
+	}
 	ctx, name := cluster.Quiet(s.Context()), authority.ObjectName(s.Node)
 	if err := c.pace.Wait(ctx); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package certify
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"fmt"
@@ -44,6 +45,8 @@ type trust struct {
 	sum uint64
 	// roots are those that pods have mounted, as PEM. They are empty if the cloud cannot read them.
 	roots string
+	// apiserverCA is from the cloud's kubeconfig.
+	apiserverCA []byte
 }
 
 // Notice has a Sum of 0 until the CAs have been read.
@@ -87,13 +90,13 @@ func (s *Signer) read(ctx context.Context) (*trust, error) {
 	if err == nil && len(list.Items) > 0 {
 		t.roots = list.Items[0].Data["ca.crt"]
 	}
-	apiserverCA := s.Cluster.Config.CAData
+	t.apiserverCA = s.Cluster.Config.CAData
 	if file := s.Cluster.Config.CAFile; file != "" {
-		if apiserverCA, err = os.ReadFile(file); err != nil {
+		if t.apiserverCA, err = os.ReadFile(file); err != nil {
 			return nil, err
 		}
 	}
-	t.sum = protocol.DigestOf(fmt.Appendf(nil, "%q %v %q %q %q", s.Name, s.OmitLoopback, s.RelayCA(), t.roots, apiserverCA)).Hash()
+	t.sum = protocol.DigestOf(fmt.Appendf(nil, "%q %v %q %q %q", s.Name, s.OmitLoopback, s.RelayCA(), t.roots, t.apiserverCA)).Hash()
 	return t, nil
 }
 
@@ -104,21 +107,36 @@ func (s *Signer) sumOf(chainPEM []byte) uint64 {
 	if t == nil {
 		return 0
 	}
-	options := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
 	// Another signer's CA may reach pods in another way.
-	if s.Name != certificatesv1.KubeletServingSignerName || !options.Roots.AppendCertsFromPEM([]byte(t.roots)) {
+	if s.Name != certificatesv1.KubeletServingSignerName || t.roots == "" {
 		return t.sum
 	}
-	chain, err := certutil.ParseCertsPEM(chainPEM)
-	if err == nil {
-		for _, intermediate := range chain[1:] {
-			options.Intermediates.AddCert(intermediate)
-		}
-		_, err = chain[0].Verify(options)
-	}
-	if err != nil {
+	if err := verify(chainPEM, t.roots); err != nil {
 		klog.InfoS("Pods will not trust what the signer has signed; the node will ask again", "signer", s.Name, "cause", err.Error())
 		return 0
 	}
 	return t.sum
+}
+
+// keeps returns the Sum that a certificate of the first release's is good for, or 0. So an upgrade costs no new ones.
+func (s *Signer) keeps(chainPEM []byte) uint64 {
+	t := s.current.Load()
+	if t == nil || s.Name != certificatesv1.KubeletServingSignerName || s.OmitLoopback || verify(chainPEM, cmp.Or(t.roots, string(t.apiserverCA))) != nil {
+		return 0
+	}
+	return t.sum
+}
+
+func verify(chainPEM []byte, rootsPEM string) error {
+	chain, err := certutil.ParseCertsPEM(chainPEM)
+	if err != nil {
+		return err
+	}
+	options := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
+	options.Roots.AppendCertsFromPEM([]byte(rootsPEM))
+	for _, intermediate := range chain[1:] {
+		options.Intermediates.AddCert(intermediate)
+	}
+	_, err = chain[0].Verify(options)
+	return err
 }

@@ -192,13 +192,13 @@ func (t *Tracker) Run(ctx context.Context) error {
 	saved, savedAt := t.record(), time.Now()
 	for {
 		_, changed := t.uplink.State()
-		current := t.record()
-		if current.supersedes(saved, time.Since(savedAt)) || ctx.Err() != nil {
+		current, stopping := t.record(), ctx.Err() != nil
+		if current.supersedes(saved, time.Since(savedAt)) || stopping {
 			text, _ := json.Marshal(current) //nolint:errchkjson // a year out of range stores nothing
 			t.store.Save(store.Node, map[string][]byte{entry: text})
 			saved, savedAt = current, time.Now()
 		}
-		if ctx.Err() != nil {
+		if stopping {
 			return nil
 		}
 		select {

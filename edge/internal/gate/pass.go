@@ -34,7 +34,7 @@ func (p *Pass) Await(ctx context.Context) error {
 		default:
 		}
 		_, changed := p.gate.uplink.State()
-		if p.gate.contact.Lost() != nil {
+		if inOutage := p.gate.contact.Lost() != nil; inOutage {
 			return nil
 		}
 		select {

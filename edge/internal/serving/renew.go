@@ -1,6 +1,7 @@
 package serving
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/client-go/util/keyutil"
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/edge/internal/identity"
@@ -141,6 +143,22 @@ func (s *Signed) untilRenewal(signer protocol.Signer) time.Duration {
 	return began.Add(leaf.NotAfter.Sub(began) / 2).Sub(now)
 }
 
+// unstamped returns, as PEM, a certificate that is due only because its signer is not known.
+func (s *Signed) unstamped() (chain, key []byte) {
+	current := s.issued.Load()
+	if current == nil || current.signer != 0 || s.untilRenewal(protocol.Signer{}) <= 0 {
+		return nil, nil
+	}
+	key, err := keyutil.MarshalPrivateKeyToPEM(current.pair.PrivateKey)
+	if err != nil {
+		return nil, nil
+	}
+	for _, der := range current.pair.Certificate {
+		chain = append(chain, identity.CertificatePEM(der)...)
+	}
+	return chain, key
+}
+
 type pending struct{ csr, key []byte }
 
 func (s *Signed) newRequest(signer protocol.Signer) (*pending, error) {
@@ -163,7 +181,8 @@ func (s *Signed) obtain(ctx context.Context, request *pending) error {
 	if err := s.uplink.AwaitOnline(ctx); err != nil {
 		return err
 	}
-	stream, err := s.uplink.Open(ctx, &protocol.Certify{CSR: request.csr})
+	current, currentKey := s.unstamped()
+	stream, err := s.uplink.Open(ctx, &protocol.Certify{CSR: request.csr, Current: current})
 	if err != nil {
 		return err
 	}
@@ -171,6 +190,9 @@ func (s *Signed) obtain(ctx context.Context, request *pending) error {
 	answer, err := uplink.Expect[*protocol.Certificate](ctx, stream)
 	if err != nil {
 		return err
+	}
+	if current != nil && bytes.Equal(answer.PEM, current) {
+		return s.store(current, currentKey, answer.Signer)
 	}
 	if err := s.store(answer.PEM, request.key, answer.Signer); err != nil {
 		return err
