@@ -132,7 +132,7 @@ func (all *followers) run(f *follower) {
 			if all.retire(f) {
 				return
 			}
-		case options.Contact.Lost() != nil:
+		case options.Contact.IsLost():
 			limited, cancel := context.WithTimeout(all.ctx, time.Minute)
 			_ = options.Contact.Await(limited) // then it is seen whether it is still wanted
 			cancel()
@@ -194,7 +194,7 @@ func (all *followers) after(f *follower, err error) time.Duration {
 	case protocol.CallerGone.Is(err):
 		a.refuse(f.token)
 		return 0
-	case a.options.Contact.Lost() != nil:
+	case a.options.Contact.IsLost():
 		return 0
 	case protocol.Unavailable.Is(err):
 		return lookEvery

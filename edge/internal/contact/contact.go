@@ -126,6 +126,9 @@ func (t *Tracker) Lost() error {
 	return nil
 }
 
+// IsLost says whether there is an outage.
+func (t *Tracker) IsLost() bool { return t.Lost() != nil }
+
 // Await blocks until the apiserver is within reach.
 func (t *Tracker) Await(ctx context.Context) error {
 	for {
@@ -192,19 +195,21 @@ func (t *Tracker) Run(ctx context.Context) error {
 	saved, savedAt := t.record(), time.Now()
 	for {
 		_, changed := t.uplink.State()
-		current, stopping := t.record(), ctx.Err() != nil
-		if current.supersedes(saved, time.Since(savedAt)) || stopping {
-			text, _ := json.Marshal(current) //nolint:errchkjson // a year out of range stores nothing
-			t.store.Save(store.Node, map[string][]byte{entry: text})
+		if current := t.record(); current.supersedes(saved, time.Since(savedAt)) {
+			t.save(current)
 			saved, savedAt = current, time.Now()
-		}
-		if stopping {
-			return nil
 		}
 		select {
 		case <-changed:
 		case <-time.After(lookEvery):
 		case <-ctx.Done():
+			t.save(t.record())
+			return nil
 		}
 	}
+}
+
+func (t *Tracker) save(r record) {
+	text, _ := json.Marshal(r) //nolint:errchkjson // a year out of range stores nothing
+	t.store.Save(store.Node, map[string][]byte{entry: text})
 }

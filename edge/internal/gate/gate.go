@@ -133,7 +133,7 @@ func (g *Gate) known(q question) *admission {
 	if permit == nil {
 		return nil
 	}
-	if g.contact.Lost() == nil {
+	if !g.contact.IsLost() {
 		g.reviews.renew(q.credential, principal)
 	}
 	return &admission{principal: principal, permit: permit}

@@ -34,7 +34,7 @@ func (p *Pass) Await(ctx context.Context) error {
 		default:
 		}
 		_, changed := p.gate.uplink.State()
-		if inOutage := p.gate.contact.Lost() != nil; inOutage {
+		if p.gate.contact.IsLost() {
 			return nil
 		}
 		select {
@@ -75,7 +75,7 @@ func (g *Gate) confirm(ctx context.Context, q question) *admission {
 		if _, denied := errors.AsType[*Denied](err); denied || err == nil {
 			return admitted
 		}
-		if g.contact.Lost() == nil {
+		if !g.contact.IsLost() {
 			select {
 			case <-time.After(confirmRetry):
 			case <-ctx.Done():
