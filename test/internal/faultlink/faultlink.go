@@ -8,8 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/metarelay/metarelay/test/internal/process"
 )
 
 // Conditions describe the link. The zero value is a perfect one.
@@ -58,12 +56,13 @@ func (c *connection) close() {
 
 // Start proxies to a target.
 func Start(target string) (*Link, error) {
-	l := &Link{Address: process.FreeAddress(), target: target, open: map[*connection]struct{}{}}
+	l := &Link{target: target, open: map[*connection]struct{}{}}
 	l.conditions.Store(&Conditions{})
 	var err error
-	if l.listener, err = (&net.ListenConfig{}).Listen(context.Background(), "tcp", l.Address); err != nil {
+	if l.listener, err = (&net.ListenConfig{}).Listen(context.Background(), "tcp", "127.0.0.1:0"); err != nil {
 		return nil, err
 	}
+	l.Address = l.listener.Addr().String()
 	l.running.Go(func() {
 		for node, err := l.listener.Accept(); err == nil; node, err = l.listener.Accept() {
 			l.connections.Add(1)
