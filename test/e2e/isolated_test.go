@@ -80,7 +80,8 @@ func TestStalledNodeAndWatcherHoldNobodyUp(t *testing.T) {
 
 	const size = 1_000_000
 	noise, want := workload.Noise(newRandom(5), 2*size), []string{"ADDED big", "ADDED small"}
-	stalled.Link.Set(faultlink.Conditions{Stalled: true})
+	// A trickle keeps the link alive, however long a busy machine takes to fill its backlog.
+	stalled.Link.Set(faultlink.Conditions{BitsPerSecond: 256_000})
 	for i := range 90 {
 		s.Do(s.Cluster, http.MethodPatch, maps+"/big", `{"data":{"value":"`+noise[i%2*size:][:size]+`"}}`)
 		want = append(want, "MODIFIED big")

@@ -77,6 +77,8 @@ type claims struct {
 	Expires int64 `cbor:"3,keyasint,omitempty"`
 	// Standing are the verbs of a right that a node has for being a node.
 	Standing []string `cbor:"4,keyasint,omitempty"`
+	// FromRBAC are the verbs that RBAC gave, and so can take back while another authorizer fails.
+	FromRBAC []string `cbor:"5,keyasint,omitempty"`
 }
 
 // claimsOf is for a token that the apiserver has taken. told is what the token says of itself, if anything.

@@ -32,21 +32,20 @@ func permissionsOf(verbs []string) permissions {
 
 func (p permissions) verbs() []string { return slices.Sorted(maps.Keys(p)) }
 
-func (p permissions) from(who source) bool {
-	return slices.Contains(slices.Collect(maps.Values(p)), who)
+func (p permissions) from(who source) bool { return len(p.verbsFrom(who)) > 0 }
+
+func (p permissions) verbsFrom(who source) []string {
+	return slices.DeleteFunc(p.verbs(), func(verb string) bool { return p[verb] != who })
 }
 
 // after returns the permissions that follow from some answers. A verb without an answer stays as it was.
 func (p permissions) after(all answers, scope *selector.Selector) permissions {
 	next := maps.Clone(p)
-	for verb, answer := range all {
+	for verb, answer := range all.given(p.verbsFrom(byRBAC)) {
 		switch {
 		case answer.allowed:
 			next[verb] = answer.source
 		case answer.err == nil:
-			delete(next, verb)
-		case answer.abstained && p[verb] == byRBAC:
-			// RBAC was asked after all, and has taken back its own "yes".
 			delete(next, verb)
 		}
 	}
@@ -60,14 +59,25 @@ func (p permissions) after(all answers, scope *selector.Selector) permissions {
 // answers are decisions by verb.
 type answers map[string]decision
 
-// err says why some verb has no answer.
-func (all answers) err() error {
-	for _, verb := range readVerbs {
-		if all[verb].err != nil {
-			return all[verb].err
+// given makes a "no" of a failure that left RBAC its say, for the verbs that were RBAC's: it has taken back its own "yes".
+func (all answers) given(fromRBAC []string) answers {
+	settled := maps.Clone(all)
+	for _, verb := range fromRBAC {
+		if all[verb].abstained {
+			settled[verb] = decision{}
 		}
 	}
-	return nil
+	return settled
+}
+
+// open returns the verbs that have no answer, and why.
+func (all answers) open() (verbs []string, why error) {
+	for verb, answer := range all {
+		if answer.err != nil {
+			verbs, why = append(verbs, verb), answer.err
+		}
+	}
+	return verbs, why
 }
 
 var errAuthorizerFailed = errors.New("an authorizer of the apiserver cannot answer")

@@ -105,7 +105,7 @@ func (r *Reviewer) authorize(s *exchange.Stream, who *authenticated, review *pro
 		return nil
 	}
 	may := permissions{}.after(found.answers, found.scope)
-	c.Scope = found.scope.Scope()
+	c.Scope, c.FromRBAC = found.scope.Scope(), may.verbsFrom(byRBAC)
 	if review.AsNode && standing(s.Node, found.scope) && !may.from(byRBAC) {
 		c.Standing = may.verbs()
 	}

@@ -65,7 +65,8 @@ func (all *rights) hold(scope *selector.Selector, enough func([]string) bool, h 
 		epoch := all.decisions.epoch.Load()
 		answers := all.decisions.decideAll(h.stream.Context(), u, readVerbs, scope)
 		all.update(held.key, answers, epoch)
-		if err := answers.err(); err != nil && !enough(all.verbsOf(held)) {
+		sure := all.verbsOf(held)
+		if open, err := answers.given(h.claims.FromRBAC).open(); !enough(sure) && enough(append(sure, open...)) {
 			leave()
 			return err
 		}

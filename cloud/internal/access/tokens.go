@@ -41,10 +41,16 @@ func (t *tokens) review(ctx context.Context, token string) (*authenticationv1.To
 		return &review.Status, nil
 	case notReady != nil:
 		return nil, notReady
-	case authenticatorFailed.MatchString(review.Status.Error):
+	case authenticatorFailed.MatchString(review.Status.Error) && !ofServiceAccount(token):
 		return nil, errAuthenticatorFailed
 	}
 	return &review.Status, nil
+}
+
+// ofServiceAccount marks a token that the apiserver judges by itself, whatever other authenticator fails after that.
+func ofServiceAccount(token string) bool {
+	told := satoken.Read(token)
+	return told != nil && told.User() != ""
 }
 
 // ForeignToken says whether a token says of itself that it is for another node.

@@ -32,6 +32,8 @@ const (
 	// keyDisplaced has the pins of the last keys that had the name before, one a line.
 	keyDisplaced = "displaced"
 	maxDisplaced = 8
+	// keyLifted is the time of the last revocation that a join has lifted.
+	keyLifted = "lifted"
 )
 
 const errRevoked = Denial("this node was revoked: only a new token made with --node lets it in again")
@@ -70,6 +72,9 @@ func succeeding(known *corev1.Secret, name, pin string) *corev1.Secret {
 	displaced = slices.DeleteFunc(displaced, func(other string) bool { return other == pin })
 	record := nodeSecret(name, pin)
 	record.Data[keyDisplaced] = []byte(strings.Join(displaced[:min(len(displaced), maxDisplaced)], "\n"))
+	if lifted := cmp.Or(string(known.Data[keyRevoked]), string(known.Data[keyLifted])); lifted != "" {
+		record.Data[keyLifted] = []byte(lifted)
+	}
 	return record
 }
 
@@ -232,7 +237,7 @@ func (a *Authority) Revoke(ctx context.Context, name string) error {
 		if err := a.DeleteTokens(ctx, func(t Token) bool { return t.Node == name }); err != nil {
 			return err
 		}
-		known.Data[keyRevoked] = []byte(time.Now().UTC().Format(time.RFC3339))
+		known.Data[keyRevoked] = []byte(time.Now().UTC().Format(time.RFC3339Nano))
 		_, err = a.secrets.Update(ctx, known, metav1.UpdateOptions{})
 		return err
 	})

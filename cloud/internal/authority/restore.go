@@ -1,6 +1,7 @@
 package authority
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"maps"
@@ -30,15 +31,17 @@ type lostRecord struct {
 	latest, restored *corev1.Secret
 }
 
-// undone says whether a record has gone back to before a join or a revocation. A revocation is never a step back.
+// undone says whether a record has gone back to before a join or a revocation. A revocation that no join has lifted is never a step back.
 func undone(before, after *corev1.Secret) bool {
 	switch {
 	case before == nil || before.Type != nodeType:
 		return false
 	case after == nil:
 		return true
+	case nodeOf(after).Revoked && !bytes.Equal(after.Data[keyRevoked], before.Data[keyLifted]):
+		return false
 	}
-	return versionOf(after) < versionOf(before) && !nodeOf(after).Revoked && nodeOf(after) != nodeOf(before)
+	return versionOf(after) < versionOf(before) && nodeOf(after) != nodeOf(before)
 }
 
 func versionOf(secret *corev1.Secret) uint64 {

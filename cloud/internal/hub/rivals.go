@@ -18,6 +18,8 @@ const (
 	// A newcomer waits promptAnswer for that, and is then let in until lateAnswer has passed.
 	promptAnswer = 300 * time.Millisecond
 	lateAnswer   = 8 * time.Second
+	// inFlightFor is how long a dead machine's last packets may still arrive.
+	inFlightFor = 2 * time.Second
 	// RivalFor is how long a rival is remembered. It tries again several times a minute.
 	RivalFor  = 3 * time.Minute
 	maxRivals = 1 << 14
@@ -97,18 +99,26 @@ func (s *session) yieldsTo(pin string, newcomer Machine) bool {
 	return s.machine.Is(newcomer) || protocol.Pin(s.cert.Load()) != pin
 }
 
-// ask tells the session's node of a newcomer. Its receipt shows that it is alive.
+// ask tells the session's node of a newcomer, and says whether it is alive.
 func (s *session) ask(newcomer Machine) <-chan bool {
 	alive := make(chan bool, 1)
 	go func() {
-		_, err, _ := s.asking.Do("", func() (any, error) {
-			ctx, cancel := context.WithTimeout(context.Background(), lateAnswer)
-			defer cancel()
-			return nil, s.line.Send(ctx, protocol.RivalModule, []byte(newcomer.Address))
-		})
-		alive <- err == nil || errors.Is(err, post.ErrNotTaken)
+		_, err, _ := s.asking.Do("", func() (any, error) { return nil, s.awaitSignOfLife(newcomer) })
+		alive <- err == nil
 	}()
 	return alive
+}
+
+func (s *session) awaitSignOfLife(newcomer Machine) error {
+	asked := time.Now()
+	ctx, cancel := context.WithTimeout(context.Background(), lateAnswer)
+	defer cancel()
+	err := s.line.Send(ctx, protocol.RivalModule, []byte(newcomer.Address))
+	// On a slow and busy link the question waits behind other bytes, which a live node acknowledges.
+	if errors.Is(err, post.ErrNotTaken) || ctx.Err() != nil && s.conn.Heard().After(asked.Add(inFlightFor)) {
+		return nil
+	}
+	return err
 }
 
 // settle ends an old session, or gives it back its node's name if it is alive.

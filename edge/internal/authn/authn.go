@@ -98,7 +98,7 @@ func (a *Authenticator) Known(credential Credential) *Principal {
 		return c.principal()
 	}
 	outage, inOutage := a.options.Contact.Outage()
-	if c.expired(outage.Now) || inOutage && !outage.Keeps(c.expiry()) {
+	if c.expired(outage.Now) || a.verifier.withdrawn(c.SignedBy) || inOutage && !outage.Keeps(c.expiry()) {
 		return nil
 	}
 	a.followers.follow(key, credential.Token)
@@ -107,6 +107,11 @@ func (a *Authenticator) Known(credential Credential) *Principal {
 
 // Stranger says that nothing speaks for a credential: it is not known, and no token that the cluster has signed for the apiserver.
 func (a *Authenticator) Stranger(credential Credential) bool { return a.askerOf(credential) == "" }
+
+// StrangersTurn waits until so many bytes of a stranger's request may go on the link.
+func (a *Authenticator) StrangersTurn(ctx context.Context, bytes int) (done func(), err error) {
+	return a.lanes.enter(ctx, "", bytes)
+}
 
 // askerOf returns whose share a credential's reviews take, or "" for a stranger.
 func (a *Authenticator) askerOf(credential Credential) string {
@@ -121,7 +126,7 @@ func (a *Authenticator) askerOf(credential Credential) string {
 		return ""
 	}
 	account := accountOf(claims, claims.Audiences)
-	if a.callers.refused(account, claims.Expires) || a.verifier.keyOf(credential.Token) == "" {
+	if a.callers.meantForOthers(account) || a.callers.refused(account, claims.Expires) || a.verifier.keyOf(credential.Token) == "" {
 		return ""
 	}
 	return account.UID
@@ -144,10 +149,13 @@ func (a *Authenticator) Offline(credential Credential) *Principal {
 	switch {
 	case !found:
 		return a.unseen(credential.Token, outage)
-	case !credential.AsNode && !outage.Keeps(c.expiry()):
+	case !credential.AsNode && !outage.Keeps(c.expiry()) || a.verifier.withdrawn(c.SignedBy):
 		return nil
 	case c.Account == nil:
 		return &Principal{User: c.User, Identities: []string{c.Identity}}
+	}
+	if claims := satoken.Read(credential.Token); claims.Pod() != nil && a.options.PodGone(claims) {
+		return nil
 	}
 	return &Principal{User: c.User, Identities: a.callers.lendersTo(c.Account)}
 }

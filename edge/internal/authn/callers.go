@@ -89,6 +89,13 @@ func (all *callers) vouchFor(a *account) bool {
 	return a.isFor(all.audiences)
 }
 
+// meantForOthers is the opposite, once the node knows the apiserver's audience.
+func (all *callers) meantForOthers(a *account) bool {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return len(all.audiences) > 0 && !a.isFor(all.audiences)
+}
+
 // refused says whether a refusal holds for a token, however that is spelled.
 func (all *callers) refused(a *account, expires int64) bool {
 	all.mu.Lock()

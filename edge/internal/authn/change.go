@@ -56,9 +56,12 @@ func (all *callers) accept(key string, c *caller) (principal *Principal) {
 		case old == nil:
 			ch.makeRoom(ch.accepted, maxAccepted)
 		case old.Identity == c.Identity:
-			c.revoked, c.usedAt, c.Personal = old.revoked, old.usedAt, c.Personal || old.Personal
+			c.revoked, c.usedAt = old.revoked, old.usedAt
 		default:
 			ch.revoke(key)
+		}
+		for _, other := range ch.accepted {
+			c.Personal = c.Personal || other.Personal && other.Identity == c.Identity
 		}
 		ch.noteAudiences(c.Account)
 		for other, refusal := range ch.refusals {

@@ -10,12 +10,12 @@ import (
 
 const (
 	maxReviews, maxReviewsEach = 512, 256
-	// So many strangers wait for a review, and so many of their reviews are on the link. A large token counts as several.
+	// So many strangers wait for their turn, and so many of their reviews and requests are on the link. A large one counts as several.
 	maxStrangers, strangersAtOnce = 512, 16
 	strangerBytes                 = 4 << 10
 )
 
-// lanes keeps strangers' reviews from delaying those of callers that something speaks for.
+// lanes keeps strangers from delaying the callers that something speaks for.
 type lanes struct {
 	known, strangers *limit.Slots
 	onLink           *semaphore.Weighted
@@ -24,13 +24,13 @@ type lanes struct {
 func newLanes() *lanes {
 	return &lanes{
 		known:     limit.NewSlots("reviews under way", maxReviews, "", maxReviewsEach, ""),
-		strangers: limit.NewSlots("unknown tokens waiting for a review", maxStrangers, "", maxStrangers+1, ""),
+		strangers: limit.NewSlots("requests with unknown tokens waiting", maxStrangers, "", maxStrangers+1, ""),
 		onLink:    semaphore.NewWeighted(strangersAtOnce),
 	}
 }
 
 // enter waits for a review's turn. asker is "" for a stranger.
-func (l *lanes) enter(ctx context.Context, asker string, tokenBytes int) (leave func(), err error) {
+func (l *lanes) enter(ctx context.Context, asker string, bytes int) (leave func(), err error) {
 	if asker != "" {
 		return l.known.Take(asker)
 	}
@@ -38,7 +38,7 @@ func (l *lanes) enter(ctx context.Context, asker string, tokenBytes int) (leave 
 	if err != nil {
 		return nil, err
 	}
-	weight := int64(min(1+tokenBytes/strangerBytes, strangersAtOnce))
+	weight := int64(min(1+bytes/strangerBytes, strangersAtOnce))
 	if err := l.onLink.Acquire(ctx, weight); err != nil {
 		release()
 		return nil, err

@@ -33,6 +33,9 @@ func (g Grants) Refused(grant []byte, scope *selector.Selector, refusal error) {
 	}
 }
 
+// Unanswered makes For prefer other grants, so that one caller's failing authorizer holds up no view that others read.
+func (g Grants) Unanswered(grant []byte) { g.authorizer.rights.noteUnanswered(grant) }
+
 // Touches says whether anybody may read any part of the scope.
 func (g Grants) Touches(scope *selector.Selector) bool {
 	return len(g.authorizer.rights.matching(func(r *right) bool { return r.selector.Overlaps(scope) })) > 0

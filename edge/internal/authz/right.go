@@ -28,6 +28,8 @@ type right struct {
 	lost              chan struct{}
 	release           context.CancelFunc
 	usedAt, renewedAt time.Time
+	// unansweredAt is when the cloud last could not say whether the grant holds.
+	unansweredAt time.Time
 }
 
 func (r *right) key() string { return r.Identity + " " + r.selector.String() }

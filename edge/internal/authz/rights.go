@@ -2,6 +2,7 @@ package authz
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"iter"
 	"maps"
@@ -95,7 +96,7 @@ func (t *rights) scopes(identities []string, fits func(*right) bool) (scopes []*
 	return scopes
 }
 
-// matching returns anybody's rights that fit, the last used first.
+// matching returns anybody's rights that fit, the most promising first.
 func (t *rights) matching(fits func(*right) bool) (found []*right) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -104,8 +105,20 @@ func (t *rights) matching(fits func(*right) bool) (found []*right) {
 			found = append(found, r)
 		}
 	}
-	slices.SortFunc(found, func(a, b *right) int { return b.usedAt.Compare(a.usedAt) })
+	slices.SortFunc(found, func(a, b *right) int {
+		return cmp.Or(a.unansweredAt.Compare(b.unansweredAt), b.usedAt.Compare(a.usedAt))
+	})
 	return found
+}
+
+func (t *rights) noteUnanswered(grant []byte) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for r := range t.all() {
+		if bytes.Equal(r.Grant, grant) {
+			r.unansweredAt = time.Now()
+		}
+	}
 }
 
 func (t *rights) takeRevoked() sets.Set[schema.GroupVersionResource] {

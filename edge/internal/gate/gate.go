@@ -93,6 +93,11 @@ func (g *Gate) Stranger(credential authn.Credential) bool {
 	return len(credential.Token) > maxToken || g.authn.Stranger(credential)
 }
 
+// StrangersTurn waits until so many bytes of a stranger's request may go on the link.
+func (g *Gate) StrangersTurn(ctx context.Context, bytes int) (done func(), err error) {
+	return g.authn.StrangersTurn(ctx, bytes)
+}
+
 // AsNode asks for the node's own right to hold a scope.
 func (g *Gate) AsNode(ctx context.Context, scope *selector.Selector) error {
 	_, err := g.ask(ctx, question{authn.Credential{AsNode: true}, "list", scope})
@@ -156,7 +161,9 @@ func (g *Gate) offline(q question, outage error) (*admission, *Denied) {
 
 // ask waits for a review until it has an answer, or an outage has begun.
 func (g *Gate) ask(ctx context.Context, q question) (*admission, error) {
-	answers := g.reviews.begin(q)
+	ctx, leave := context.WithCancel(ctx)
+	defer leave()
+	answers := g.reviews.begin(ctx, q)
 	for {
 		_, changed := g.uplink.State()
 		if outage := g.contact.Lost(); outage != nil {
@@ -177,7 +184,7 @@ func (g *Gate) askAnyway(ctx context.Context, q question, otherwise *Denied) (*a
 	ctx, cancel := context.WithTimeout(ctx, shortWait)
 	defer cancel()
 	select {
-	case answer := <-g.reviews.begin(q):
+	case answer := <-g.reviews.begin(ctx, q):
 		if !errors.Is(answer.err, ErrUndecided) {
 			return answer.admission, answer.err
 		}

@@ -16,8 +16,8 @@ type Pass struct {
 	User string
 	// Only, if not nil, confines a get to an object that lies in one of these scopes.
 	Only []*selector.Selector
-	// Lost is closed when a watch must end.
-	Lost <-chan struct{}
+	// Lasts is a watch's context, which also ends with the credential or the right behind it.
+	Lasts context.Context
 
 	gate *Gate
 	// confirmed is closed once the pass rests on the apiserver's word.
@@ -46,12 +46,11 @@ func (p *Pass) Await(ctx context.Context) error {
 	}
 }
 
-// attend closes Lost when the credential or the right behind a watch ends, or ctx does.
 func (p *Pass) attend(ctx context.Context, q question, admitted *admission) {
-	lost := make(chan struct{})
-	p.Lost, p.confirmed = lost, make(chan struct{})
+	ctx, end := context.WithCancel(ctx)
+	p.Lasts, p.confirmed = ctx, make(chan struct{})
 	go func() {
-		defer close(lost)
+		defer end()
 		if admitted.provisional {
 			admitted = p.gate.confirm(ctx, q)
 		}

@@ -75,14 +75,14 @@ func (r *reviews) start(job func()) {
 	}
 }
 
-// begin returns where the answer will come.
-func (r *reviews) begin(q question) <-chan answer {
+// begin returns where the answer will come, unless ctx ends first.
+func (r *reviews) begin(ctx context.Context, q question) <-chan answer {
 	answers := make(chan answer, 1)
-	r.start(func() { answers <- r.await(q) })
+	r.start(func() { answers <- r.await(ctx, q) })
 	return answers
 }
 
-func (r *reviews) await(q question) answer {
+func (r *reviews) await(ctx context.Context, q question) answer {
 	credential := r.authn.Key(q.credential)
 	asked := credential
 	if q.scope != nil {
@@ -96,17 +96,17 @@ func (r *reviews) await(q question) answer {
 	}
 	// A stranger has one review at a time, whatever it asks. If that accepts it, it is no stranger for the others.
 	if r.authn.Stranger(q.credential) {
-		first := r.share(credential, asked, q)
+		first := r.share(ctx, credential, asked, q)
 		denied, isDenied := errors.AsType[*Denied](first.answer.err)
 		if accepted := first.answer.err == nil || isDenied && denied.User != ""; first.question == asked || !accepted {
 			return first.answer
 		}
 	}
-	return r.share(asked, asked, q).answer
+	return r.share(ctx, asked, asked, q).answer
 }
 
 // share joins the flight with a key, or makes it.
-func (r *reviews) share(key, asked string, q question) *flight {
+func (r *reviews) share(ctx context.Context, key, asked string, q question) *flight {
 	r.mu.Lock()
 	f, joined := r.flights[key]
 	if !joined {
@@ -115,8 +115,12 @@ func (r *reviews) share(key, asked string, q question) *flight {
 	}
 	r.mu.Unlock()
 	if joined {
-		<-f.done
-		return f
+		select {
+		case <-f.done:
+			return f
+		case <-ctx.Done():
+			return &flight{answer: answer{err: fmt.Errorf("%w: %w", ErrUndecided, ctx.Err())}}
+		}
 	}
 	f.answer.admission, f.answer.err = r.review(q, asked)
 	r.mu.Lock()
@@ -167,7 +171,7 @@ func (r *reviews) renew(credential authn.Credential, principal *authn.Principal)
 	}
 	r.start(func() {
 		for _, renewal := range due {
-			r.await(question{credential, renewal.Verb, renewal.Scope}) // what it learns is stored
+			r.await(r.ctx, question{credential, renewal.Verb, renewal.Scope}) // what it learns is stored
 		}
 	})
 }

@@ -36,7 +36,8 @@ func (c *call) request() *protocol.Request {
 func (c *call) forward(otherwise error) error {
 	request := c.request()
 	metered, client := &meteredBody{ReadCloser: c.r.Body, total: &c.bodyBytes, limit: maxBodies}, "token "+c.credential.Token
-	if c.Gate.Stranger(c.credential) {
+	stranger := c.Gate.Stranger(c.credential)
+	if stranger {
 		metered.total, metered.limit, client = &c.strangerBodyBytes, maxStrangerBodies, "stranger"
 	}
 	defer metered.release()
@@ -49,7 +50,7 @@ func (c *call) forward(otherwise error) error {
 		return err
 	}
 	defer release()
-	response, err := c.Uplink.RoundTrip(c.ctx(), c.ctx(), request)
+	response, err := c.roundTrip(request, stranger)
 	if err == nil {
 		return c.relay(response)
 	}
@@ -65,6 +66,17 @@ func (c *call) forward(otherwise error) error {
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("metarelay did not send this request, and will not: %v", err))
 	}
 	return err
+}
+
+func (c *call) roundTrip(request *protocol.Request, stranger bool) (*uplink.Response, error) {
+	if stranger {
+		done, err := c.Gate.StrangersTurn(c.ctx(), headerSize(c.r)+len(request.Body))
+		if err != nil {
+			return nil, err
+		}
+		defer done()
+	}
+	return c.Uplink.RoundTrip(c.ctx(), c.ctx(), request)
 }
 
 func (c *call) body(from io.ReadCloser) ([]byte, error) {

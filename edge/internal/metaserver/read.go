@@ -62,6 +62,7 @@ func (c *call) read() error {
 			return err
 		}
 		defer done()
+		c.r = c.r.WithContext(r.pass.Lasts)
 	}
 	if err := r.open(); protocol.Unsupported.Is(err) {
 		return c.forward(r.unsupported())

@@ -52,13 +52,6 @@ func (r *read) watch() error {
 	}
 	ctx, cancel := context.WithTimeout(r.ctx(), lifetime)
 	defer cancel()
-	go func() {
-		select {
-		case <-r.pass.Lost:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
 	w := &watcher{read: r, client: patientWriter{r.w}, ctx: ctx}
 
 	// The place in the history is taken before the client learns that its watch has begun.

@@ -154,6 +154,9 @@ func (f *follower) subscribe(ctx context.Context) error {
 	}
 	defer stream.Close()
 	err = (&receiver{follower: f, stream: stream, once: request.Once, floor: request.Floor, pending: overlay{}}).run(ctx)
+	if protocol.Unavailable.Is(err) {
+		m.grants.Unanswered(request.Grant)
+	}
 	if !protocol.EndsGrant(err) {
 		return err
 	}

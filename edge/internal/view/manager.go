@@ -46,6 +46,8 @@ type Grants interface {
 	For(*selector.Selector) []byte
 	// Refused hears that the cloud did not take a grant for a scope.
 	Refused(grant []byte, scope *selector.Selector, refusal error)
+	// Unanswered hears that the cloud could not answer a subscription on a grant.
+	Unanswered(grant []byte)
 	// Touches says whether anybody may read any part of the scope.
 	Touches(*selector.Selector) bool
 	// Shrunk signals that rights were taken away, and Revoked says to which resources.
