@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/metarelay/metarelay/test/internal/site"
+	"github.com/metarelay/metarelay/test/internal/webhook"
 )
 
 // aggregate registers a server of projects that shows a service account only the project of its own name.
@@ -70,4 +71,15 @@ func TestAggregatedAPIShowsEachCallerTheirOwnUnlessItIsNamed(t *testing.T) {
 	s.ExpectNames(holding.API, projects, "ann bob")
 	s.Cut(holding)
 	s.ExpectNames(holding.API, projects, "ann bob")
+}
+
+func TestForwardedWatchOfARevokedTokenEnds(t *testing.T) {
+	s, edge := newRelay(t)
+	group, projects := aggregate(s, "ann")
+	token := opaqueToken(s, "user")
+	s.Allow(s.Namespace+"user", true, site.Rule(group, "projects", site.ReadAll))
+	s.AwaitCode(s.Cluster.As(token), projects, http.StatusOK)
+	w := s.Watch(edge.API.As(token), projects)
+	hook.Authenticate(token, webhook.As("", webhook.Deny))
+	awaitEnd(s, w)
 }

@@ -2,13 +2,16 @@ package trust
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"os"
 	"strings"
 	"testing"
 
+	"github.com/metarelay/metarelay/test/internal/faultlink"
 	"github.com/metarelay/metarelay/test/internal/relay"
 	"github.com/metarelay/metarelay/test/internal/site"
+	"github.com/metarelay/metarelay/test/internal/workload"
 )
 
 const nameInUse = "another machine uses"
@@ -26,18 +29,23 @@ func TestRevocationHoldsAfterTheClusterIsRestored(t *testing.T) {
 	s := newCluster(t)
 	cloud := s.Cloud()
 	after, before := s.Edge(cloud, "revoked-after"), s.Edge(cloud, "revoked-before")
-	s.ConfigMap("busy")
+	pardoned := s.Edge(cloud, "pardoned")
+	s.Command(cloud, "node", "revoke", pardoned.Name)
+	pardoned.Kill()
 	s.Must(s.Plane.Backup(t.Context()))
 	s.DoMany(600, http.MethodPost, func(i int) (string, string) {
 		return s.Path("configmaps"), fmt.Sprintf(`{"metadata":{"name":"lost-%d"}}`, i)
 	})
 	late := s.Edge(cloud, "joined-since")
+	pardoned = twinOf(s, cloud, pardoned, s.Command(cloud, "token", "create", "--node="+pardoned.Name))
+	s.Start(pardoned.Process)
 	s.Command(cloud, "node", "revoke", before.Name)
 	s.Until("the link to be dropped", func() bool { return !before.Online(t.Context()) })
 
 	s.Must(s.Plane.Restore(t.Context()))
 	s.Until("the revocation to be put back", func() bool { return s.ListedNode(cloud, before.Name).Get("state").Str == "revoked" })
 	s.Until("the later join to be put back", func() bool { return s.ListedNode(cloud, late.Name).Exists() })
+	s.Until("the rejoin to be put back", func() bool { return s.ListedNode(cloud, pardoned.Name).Get("state").Str != "revoked" })
 	for _, edge := range []*relay.Edge{after, late} {
 		s.Command(cloud, "node", "revoke", edge.Name)
 		s.Until("the link to be dropped", func() bool { return !edge.Online(t.Context()) })
@@ -47,6 +55,7 @@ func TestRevocationHoldsAfterTheClusterIsRestored(t *testing.T) {
 	for _, edge := range []*relay.Edge{after, before, late} {
 		expectKeptOut(s, edge)
 	}
+	s.AwaitOnline(pardoned)
 }
 
 // twinOf returns an edge, not yet started, with the name of another.
@@ -101,6 +110,34 @@ func TestOfTwoMachinesWithOneDataDirectoryOneIsServed(t *testing.T) {
 			s.AwaitOnline(twin)
 		})
 	}
+}
+
+func TestMachineWhoseSlowLinkIsBusyKeepsItsName(t *testing.T) {
+	s := newSite(t)
+	cloud := s.Cloud()
+	first := s.Edge(cloud, "edge")
+	twin := twinOf(s, cloud, first, "")
+	s.Must(first.Stop())
+	s.Must(os.CopyFS(twin.DataDir, os.DirFS(first.DataDir)))
+	s.Start(first.Process)
+	s.AwaitOnline(first)
+	w, random := s.Watch(first.API, s.Path("configmaps")), rand.New(rand.NewPCG(1, 1))
+	download := func(name string) {
+		s.Create(s.Path("configmaps"), `{"metadata":{"name":%q},"data":{"k":%q}}`, name, workload.Noise(random, 900_000))
+	}
+	// The first download opens the link's window, so that the second fills the slow path for minutes.
+	download("fast")
+	s.ExpectEvents(w, "ADDED fast")
+	first.Link.Set(faultlink.Conditions{BitsPerSecond: 64_000})
+	before, connections := first.Link.Bytes(), first.Link.Connections()
+	download("slow")
+	s.Until("the download to begin", func() bool { return first.Link.Bytes() > before+8000 })
+	s.Start(twin.Process)
+	s.AwaitLog(cloud, nameInUse)
+	if first.Link.Connections() != connections || !first.Online(t.Context()) {
+		t.Error("the first machine has lost its link")
+	}
+	s.AwaitMetric(cloud.Admin, 0, "metarelay_cloud_drops_total", "link_replaced")
 }
 
 func TestTwoMachinesWithOneJoinTokenDoNotTakeTurns(t *testing.T) {

@@ -1,6 +1,7 @@
 package trust
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -109,12 +110,37 @@ func TestWebhookThatCannotAnswerRevokesNothing(t *testing.T) {
 }
 
 func TestRBACTakesItsOwnRightBackWhileAWebhookFails(t *testing.T) {
-	s, edge := newRelay(t)
-	account, binding := s.Reader("app", "secrets")
-	w := s.Watch(edge.API.As(account.Token), s.Path("secrets"))
+	s := newSite(t)
+	cloud := s.Cloud()
+	edge := s.Edge(cloud, "edge")
+	// The second time, the replica knows only from the grant who gave the right.
+	for _, restarts := range []bool{false, true} {
+		account, binding := s.Reader(fmt.Sprint("app-", restarts), "secrets")
+		w := s.Watch(edge.API.As(account.Token), s.Path("secrets"))
+		hook.Authorize(account.User, webhook.Always(webhook.Fail))
+		if restarts {
+			cloud.Kill()
+		}
+		s.Delete(binding)
+		if restarts {
+			s.Start(cloud.Process)
+		}
+		awaitEnd(s, w)
+		s.AwaitCode(edge.API.As(account.Token), s.Path("secrets"), http.StatusInternalServerError)
+	}
+}
+
+func TestCallerWhoseAuthorizerFailsHoldsUpNoSharedView(t *testing.T) {
+	s := newSite(t)
+	cloud := s.Cloud()
+	edge, account := s.Edge(cloud, "edge"), s.Account("app")
+	hook.Authorize(account.User, webhook.Always(webhook.Allow))
+	bystander := s.Watch(edge.API, s.Path("secrets"))
+	s.Get(edge.API.As(account.Token), s.Path("secrets"))
 	hook.Authorize(account.User, webhook.Always(webhook.Fail))
-	s.Delete(binding)
-	awaitEnd(s, w)
+	s.Crash(cloud.Process)
+	s.Secret("one")
+	s.ExpectEvents(bystander, "ADDED one")
 }
 
 func TestPodThatAnAuthorizerSinglesOutGetsNothingOfItsSiblings(t *testing.T) {

@@ -3,6 +3,7 @@ package trust
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"net/http"
 	"strings"
 	"sync"
@@ -82,6 +83,31 @@ func TestFloodOfWrongTokensHoldsUpNoCaller(t *testing.T) {
 	s.Do(edge.API, http.MethodPost, s.Path("configmaps"), `{"metadata":{"name":"written"}}`)
 	if reviewed := waiting.Load(); answers.Load() > 16 || reviewed > 32 {
 		t.Errorf("the callers have waited for wrong tokens, of which %d were reviewed", reviewed)
+	}
+}
+
+func TestWritesWithWrongTokensTakeOnlyAFewPlacesOnTheLink(t *testing.T) {
+	s, edge := newRelay(t)
+	var waiting atomic.Int64
+	var clients sync.WaitGroup
+	ctx, stop := context.WithCancel(t.Context())
+	defer clients.Wait()
+	defer stop()
+	for range 50 {
+		token := rand.Text()
+		hook.Authenticate(token, func() (string, webhook.Decision) {
+			waiting.Add(1)
+			<-ctx.Done()
+			return "", webhook.Deny
+		})
+		clients.Go(func() { edge.API.As(token).Do(ctx, http.MethodPost, s.Path("configmaps"), strings.Repeat(" ", 64<<10)) })
+	}
+	s.Until("one of them to arrive", func() bool { return waiting.Load() > 0 })
+	for i := range 10 {
+		s.Do(edge.API, http.MethodPost, s.Path("configmaps"), fmt.Sprintf(`{"metadata":{"name":"written-%d"}}`, i))
+	}
+	if arrived := waiting.Load(); arrived > 2 {
+		t.Errorf("%d large writes with wrong tokens have crossed the link at once", arrived)
 	}
 }
 

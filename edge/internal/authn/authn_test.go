@@ -150,6 +150,19 @@ func TestSomeRefusalsSayNothingOfAPod(t *testing.T) {
 	})
 }
 
+func TestPodThatIsReviewedAloneLendsNothingAfterItsTokenRotates(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		first := f.token("trusted", "api", time.Minute)
+		f.review(first, &protocol.Verdict{User: "system:serviceaccount:n:a", Identity: []byte("trusted"), Audiences: []string{"api"}, Tracked: true, Personal: true})
+		f.accept(f.token("trusted", "api", time.Hour), "trusted")
+		time.Sleep(5 * time.Minute)
+		f.refuse(first)
+		if lenders := f.Offline(f.token("other", "api", time.Hour)).Identities; len(lenders) != 0 {
+			t.Errorf("another pod has the rights of %v", lenders)
+		}
+	})
+}
+
 func TestTokenIsFollowedOnlyWhileItsEndWouldGoUnseen(t *testing.T) {
 	inBubble(t, func(f *fixture) {
 		followed := func(credential Credential) bool {
