@@ -163,11 +163,12 @@ func TestNodeWhoseOldConnectionHasDiedGetsInAtItsFirstAttempt(t *testing.T) {
 		connections := edge.Link.Connections()
 		s.Start(edge.Process)
 		s.AwaitOnline(edge)
-		s.AwaitMetric(cloud.Admin, map[*relay.Cloud]float64{cloud: 1, other: 2}[next], "metarelay_cloud_drops_total", "link_replaced")
-		if attempts := edge.Link.Connections() - connections; attempts != 1 || !edge.Online(t.Context()) {
+		if attempts := edge.Link.Connections() - connections; attempts != 1 {
 			t.Fatalf("the node took %d attempts", attempts)
 		}
 	}
+	s.AwaitMetric(cloud.Admin, 2, "metarelay_cloud_drops_total")
+	s.AwaitMetric(other.Admin, 0, "metarelay_cloud_drops_total")
 	if strings.Contains(cloud.Output()+other.Output()+edge.Output(), nameInUse) {
 		t.Error("the node was taken for another machine")
 	}

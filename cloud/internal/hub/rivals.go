@@ -15,9 +15,11 @@ import (
 // A second connection with a node's certificate is from the same machine after a crash, or from a
 // copy of it. The cloud asks on the first connection: if that answers, it stays and the second is a rival.
 const (
-	// A newcomer waits promptAnswer for that, and is then let in until lateAnswer has passed.
+	// A newcomer waits promptAnswer for that, or slowAnswer if it was a rival before, and is then let in.
 	promptAnswer = 300 * time.Millisecond
-	lateAnswer   = 8 * time.Second
+	slowAnswer   = 8 * time.Second
+	// The first counts as dead after lateAnswer, in which a live node sends a heartbeat if nothing else.
+	lateAnswer = protocol.HeartbeatInterval + slowAnswer
 	// inFlightFor is how long a dead machine's last packets may still arrive.
 	inFlightFor = 2 * time.Second
 	// RivalFor is how long a rival is remembered. It tries again several times a minute.
@@ -84,7 +86,7 @@ func (h *Hub) contest(node, pin string, newcomer Machine) bool {
 	}
 	patience := promptAnswer
 	if rival := h.Rival(node); rival.Current() && rival.Instance == newcomer.Instance {
-		patience = lateAnswer
+		patience = slowAnswer
 	}
 	select {
 	case alive := <-old.ask(newcomer):
@@ -113,12 +115,24 @@ func (s *session) awaitSignOfLife(newcomer Machine) error {
 	asked := time.Now()
 	ctx, cancel := context.WithTimeout(context.Background(), lateAnswer)
 	defer cancel()
-	err := s.line.Send(ctx, protocol.RivalModule, []byte(newcomer.Address))
-	// On a slow and busy link the question waits behind other bytes, which a live node acknowledges.
-	if errors.Is(err, post.ErrNotTaken) || ctx.Err() != nil && s.conn.Heard().After(asked.Add(inFlightFor)) {
-		return nil
+	receipt := make(chan error, 1)
+	go func() { receipt <- s.line.Send(ctx, protocol.RivalModule, []byte(newcomer.Address)) }()
+	for {
+		select {
+		case err := <-receipt:
+			if errors.Is(err, post.ErrNotTaken) {
+				return nil
+			}
+			return err
+		case <-time.After(time.Second):
+		}
+		// On a slow and busy link the question waits behind other bytes, which a live node acknowledges.
+		if s.conn.Heard().After(asked.Add(inFlightFor)) {
+			return nil
+		}
+		// A Recheck finds only the newcomer meanwhile.
+		s.review.Reset(0)
 	}
-	return err
 }
 
 // settle ends an old session, or gives it back its node's name if it is alive.
