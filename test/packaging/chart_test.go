@@ -66,6 +66,25 @@ func TestChartGivesTheRightsThatItsValuesNameAndNoMore(t *testing.T) {
 		`"verb":"create","group":"certificates.k8s.io","resource":"certificatesigningrequests"`: false,
 	})
 	expectRelay(s, s.Edge(s.CloudAs(release.Kubeconfig, release.Args...), "edge"))
+
+	const signer = "beta.eks.amazonaws.com/app-serving"
+	release = s.InstallChart("relay.resources={configmaps}", "relay.namespaces={"+s.Namespace+"}",
+		"relay.servingSigner="+signer, "relay.servingOmitLoopback=true", "relay.reviewEachPod=true", "relay.aggregatedGroups={example.com}")
+	approve, own := `"verb":"approve","group":"certificates.k8s.io","resource":"signers","name":`, `,"namespace":"`+s.SystemNamespace()+`"`
+	expectRights(release.Account, map[string]bool{
+		approve + `"` + signer + `"`:                                              true,
+		approve + `"kubernetes.io/kubelet-serving"`:                               false,
+		`"verb":"list","group":"apiregistration.k8s.io","resource":"apiservices"`: true,
+		`"verb":"list","resource":"configmaps","name":"kube-root-ca.crt"` + own:   true,
+		`"verb":"list","resource":"configmaps"` + own:                             false,
+	})
+	settings, err := relay.Run(t.Context(), s.Binaries.Cloud, append(release.Args, "--print-config")...)
+	s.Must(err)
+	for _, want := range []string{"serving-signer: " + signer, "serving-omit-loopback: true", "review-each-pod: true", "example.com"} {
+		if !strings.Contains(settings, want) {
+			t.Errorf("the cloud's settings lack %q:\n%s", want, settings)
+		}
+	}
 }
 
 func TestChartsDaemonSetHasArgumentsAndProbesThatWork(t *testing.T) {
@@ -76,7 +95,7 @@ func TestChartsDaemonSetHasArgumentsAndProbesThatWork(t *testing.T) {
 	}
 	cloud := s.NewCloud("")
 	edge := s.NewEdge(cloud, "edge", "--token=")
-	release := s.InstallChart("edge.enabled=true", "edge.cloud={"+edge.Link.Address+"}", "edge.linkLocalAddress=", "edge.adminListen="+strings.TrimPrefix(edge.Admin.URL, "http://"))
+	release := s.InstallChart("edge.enabled=true", "edge.cloud={"+edge.Link.Address+"}", "edge.linkLocalAddress=", "edge.tlsSecret=own", "edge.adminListen="+strings.TrimPrefix(edge.Admin.URL, "http://"))
 	s.Start(cloud.Process)
 	token, err := relay.Run(t.Context(), cloud.Path, "token", "create", "--kubeconfig="+release.Kubeconfig, "--system-namespace="+s.SystemNamespace(), "--node="+edge.Name)
 	s.Must(errors.Join(err, os.WriteFile(filepath.Join(s.Dir, edge.Name+".token"), []byte(token), 0o600)))
@@ -85,12 +104,18 @@ func TestChartsDaemonSetHasArgumentsAndProbesThatWork(t *testing.T) {
 	workloads := "/apis/apps/v1/namespaces/" + s.SystemNamespace()
 	container := s.Get(s.Cluster, workloads+"/daemonsets/metarelay-edge").Get("spec.template.spec.containers.0")
 	mount := container.Get(`volumeMounts.#(name=="tokens").mountPath`).Str
+	_, _, err = s.Plane.ClientCertificate("tls", "own")
+	s.Must(err)
+	tlsMount := container.Get(`volumeMounts.#(name=="tls").mountPath`).Str
 	edge.Args = []string{"--data-dir=" + edge.DataDir, "--listen=" + strings.TrimPrefix(edge.API.URL, "https://")}
 	for _, arg := range container.Get("args").Array() {
-		edge.Args = append(edge.Args, strings.NewReplacer(mount+"/$(NODE_NAME)", filepath.Join(s.Dir, edge.Name+".token"), "$(NODE_NAME)", edge.Name).Replace(arg.Str))
+		edge.Args = append(edge.Args, strings.NewReplacer(mount+"/$(NODE_NAME)", filepath.Join(s.Dir, edge.Name+".token"), "$(NODE_NAME)", edge.Name, tlsMount, s.Plane.Dir).Replace(arg.Str))
 	}
 	s.Start(edge.Process)
 	expectRelay(s, edge)
+	if s.Metric(edge.Admin, "metarelay_edge_certificate_expiry_timestamp_seconds", "serving") == 0 {
+		t.Error("the edge does not serve the certificate of edge.tlsSecret")
+	}
 	for _, probe := range []string{"livenessProbe", "readinessProbe"} {
 		get := container.Get(probe + ".httpGet")
 		s.Get(api.New("http://"+net.JoinHostPort(get.Get("host").Str, get.Get("port").Raw), ""), get.Get("path").Str)
