@@ -6,8 +6,10 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"strings"
+	"time"
 
 	"github.com/go-jose/go-jose/v4/jwt"
+	"github.com/tidwall/gjson"
 )
 
 // Claims are those of any JSON Web Token, with a service account's own where it has them.
@@ -47,6 +49,15 @@ func (c *Claims) Pod() *Object {
 		return nil
 	}
 	return &c.Bound[1]
+}
+
+// deletionLeeway is how long past its deletion time the apiserver still takes an object's tokens.
+const deletionLeeway = time.Minute
+
+// EndedByDeletion says whether an object, given as JSON, has been terminating for so long that its tokens have ended.
+func EndedByDeletion(object []byte, now time.Time) bool {
+	deleted := gjson.GetBytes(object, "metadata.deletionTimestamp")
+	return deleted.Exists() && now.Sub(deleted.Time()) > deletionLeeway
 }
 
 type payload struct {

@@ -17,9 +17,7 @@ import (
 
 func cloudCommand(s *site.Site, cloud *relay.Cloud, args ...string) string {
 	s.T.Helper()
-	text, err := cloud.Command(s.T.Context(), args...)
-	s.Must(err)
-	return strings.TrimSpace(text)
+	return strings.TrimSpace(s.Command(cloud, args...))
 }
 
 func nodeList(s *site.Site, cloud *relay.Cloud) gjson.Result {

@@ -4,16 +4,12 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/tidwall/gjson"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/internal/satoken"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
-
-// deletionLeeway is how long past its deletion time the apiserver still takes an object's tokens.
-const deletionLeeway = time.Minute
 
 // binding is an object that a grant ends with.
 type binding struct {
@@ -54,7 +50,7 @@ func (b binding) judge(object *record.Record) error {
 	if object == nil || b.UID != "" && object.UID != b.UID {
 		return protocol.CallerGone.Because(fmt.Sprintf("%s %q is gone", b.Resource, b.key()))
 	}
-	if deleted := gjson.GetBytes(object.JSON, "metadata.deletionTimestamp"); deleted.Exists() && time.Since(deleted.Time()) > deletionLeeway {
+	if satoken.EndedByDeletion(object.JSON, time.Now()) {
 		return protocol.CallerGone.Because(fmt.Sprintf("%s %q is being deleted", b.Resource, b.key()))
 	}
 	if b.node != "" && object.Node != "" && object.Node != b.node {

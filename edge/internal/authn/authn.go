@@ -69,7 +69,7 @@ func New(options Options) *Authenticator {
 // Run follows the tokens in use until ctx ends.
 func (a *Authenticator) Run(ctx context.Context) error {
 	<-ctx.Done()
-	a.followers.stop()
+	a.followers.background.Stop()
 	return nil
 }
 

@@ -50,7 +50,7 @@ func inBubble(t *testing.T, test func(*fixture)) {
 		f.cloud.Connect()
 		f.cloud.Greet(false, 0)
 		test(f)
-		f.followers.stop()
+		f.followers.background.Stop()
 	})
 }
 
@@ -72,7 +72,7 @@ func (f *fixture) rotateKey() {
 }
 
 func (f *fixture) restart() {
-	f.followers.stop()
+	f.followers.background.Stop()
 	f.Authenticator = New(f.options)
 }
 

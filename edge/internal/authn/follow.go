@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/metarelay/metarelay/edge/internal/uplink"
+	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -29,9 +30,7 @@ type followers struct {
 	// Fixed.
 	authenticator *Authenticator
 	streams       *semaphore.Weighted
-	ctx           context.Context
-	cancel        context.CancelFunc
-	running       sync.WaitGroup
+	background    *serve.Background
 
 	mu    sync.Mutex
 	byKey map[string]*follower
@@ -44,16 +43,7 @@ type follower struct {
 }
 
 func newFollowers(a *Authenticator) *followers {
-	all := &followers{authenticator: a, streams: semaphore.NewWeighted(maxFollowed), byKey: map[string]*follower{}}
-	all.ctx, all.cancel = context.WithCancel(context.Background())
-	return all
-}
-
-func (all *followers) stop() {
-	all.mu.Lock()
-	all.cancel()
-	all.mu.Unlock()
-	all.running.Wait()
+	return &followers{authenticator: a, streams: semaphore.NewWeighted(maxFollowed), background: serve.NewBackground(), byKey: map[string]*follower{}}
 }
 
 // follow is for a token that has just been used.
@@ -85,9 +75,8 @@ func (all *followers) obtain(key, token string) *follower {
 		return f
 	}
 	f = &follower{key: key, token: token}
-	if all.ctx.Err() == nil {
+	if all.background.Go(func() { all.run(all.background.Context(), f) }) {
 		all.byKey[key] = f
-		all.running.Go(func() { all.run(f) })
 	}
 	return f
 }
@@ -122,10 +111,10 @@ func (all *followers) retire(f *follower) bool {
 	return true
 }
 
-func (all *followers) run(f *follower) {
+func (all *followers) run(ctx context.Context, f *follower) {
 	options := all.authenticator.options
 	c, _ := all.authenticator.callers.get(f.key)
-	for pause := time.Until(c.reviewedAt.Add(settleTime)); all.sleep(pause); {
+	for pause := time.Until(c.reviewedAt.Add(settleTime)); sleep(ctx, pause); {
 		pause = lookEvery
 		switch {
 		case !all.wanted(f):
@@ -133,38 +122,38 @@ func (all *followers) run(f *follower) {
 				return
 			}
 		case options.Contact.IsLost():
-			limited, cancel := context.WithTimeout(all.ctx, time.Minute)
+			limited, cancel := context.WithTimeout(ctx, time.Minute)
 			_ = options.Contact.Await(limited) // then it is seen whether it is still wanted
 			cancel()
 			pause = 0
 		default:
-			pause = all.attend(f)
+			pause = all.attend(ctx, f)
 		}
 	}
 }
 
-func (all *followers) sleep(d time.Duration) bool {
+func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):
-		return all.ctx.Err() == nil
-	case <-all.ctx.Done():
+		return ctx.Err() == nil
+	case <-ctx.Done():
 		return false
 	}
 }
 
 // attend reviews a token, and has the cloud follow it for as long as one stream lasts. It returns the pause before the next.
-func (all *followers) attend(f *follower) time.Duration {
+func (all *followers) attend(ctx context.Context, f *follower) time.Duration {
 	a := all.authenticator
 	hasStream := all.streams.TryAcquire(1)
 	if hasStream {
 		defer all.streams.Release(1)
 	}
-	stream, err := a.options.Uplink.Open(all.ctx, &protocol.Review{Token: f.token, Follow: hasStream})
+	stream, err := a.options.Uplink.Open(ctx, &protocol.Review{Token: f.token, Follow: hasStream})
 	if err != nil {
 		return all.after(f, err)
 	}
 	defer stream.Close()
-	verdict, err := uplink.Expect[*protocol.Verdict](all.ctx, stream)
+	verdict, err := uplink.Expect[*protocol.Verdict](ctx, stream)
 	if err != nil {
 		return all.after(f, err)
 	}
@@ -174,14 +163,14 @@ func (all *followers) attend(f *follower) time.Duration {
 	if !verdict.Followed {
 		return pollEvery
 	}
-	for all.ctx.Err() == nil && all.wanted(f) {
+	for ctx.Err() == nil && all.wanted(f) {
 		if _, err := stream.TryNext(); err != nil {
 			return all.after(f, err)
 		}
 		select {
 		case <-stream.Ready():
 		case <-time.After(lookEvery):
-		case <-all.ctx.Done():
+		case <-ctx.Done():
 		}
 	}
 	return 0

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
-	"sync"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -15,6 +14,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/contact"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
+	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
@@ -46,15 +46,12 @@ type Authorizer struct {
 	// Fixed.
 	options Options
 	rights  *rights
-	ctx     context.Context
-	cancel  context.CancelFunc
-	holding sync.WaitGroup
+	holding *serve.Background
 }
 
 // New loads what the node knew. It skips what it cannot read, which costs a caller one review.
 func New(options Options) *Authorizer {
-	a := &Authorizer{options: options}
-	a.ctx, a.cancel = context.WithCancel(context.Background())
+	a := &Authorizer{options: options, holding: serve.NewBackground()}
 	a.rights = newRights(options.Store, a.hold)
 	for _, text := range options.Store.Entries(store.Rights) {
 		r := &right{lost: make(chan struct{})}
@@ -82,8 +79,7 @@ func (a *Authorizer) Run(ctx context.Context) error {
 		})
 	}
 	<-ctx.Done()
-	a.rights.edit(func(*change) { a.cancel() })
-	a.holding.Wait()
+	a.holding.Stop()
 	return nil
 }
 

@@ -17,11 +17,11 @@ const holdRetry = 5 * time.Second
 
 // hold keeps a right under the cloud's watch, on every connection. The caller is editing the rights.
 func (a *Authorizer) hold(r *right) {
-	if r.release != nil || a.ctx.Err() != nil {
+	if r.release != nil {
 		return
 	}
 	var ctx context.Context
-	ctx, r.release = context.WithCancel(a.ctx)
+	ctx, r.release = context.WithCancel(a.holding.Context())
 	a.holding.Go(func() {
 		for a.options.Contact.Await(ctx) == nil {
 			verdict, err := a.awaitChange(ctx, r)

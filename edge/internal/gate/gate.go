@@ -67,7 +67,7 @@ func New(authenticator *authn.Authenticator, authorizer *authz.Authorizer, u *up
 // Run waits for ctx to end, and then for the reviews under way.
 func (g *Gate) Run(ctx context.Context) error {
 	<-ctx.Done()
-	g.reviews.stop()
+	g.reviews.background.Stop()
 	return nil
 }
 

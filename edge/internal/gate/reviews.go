@@ -11,6 +11,7 @@ import (
 
 	"github.com/metarelay/metarelay/edge/internal/authn"
 	"github.com/metarelay/metarelay/edge/internal/authz"
+	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -43,42 +44,23 @@ type reviews struct {
 	authz *authz.Authorizer
 	// Wrong tokens are remembered apart, so that a flood of them pushes out nothing else.
 	forbidden, unauthorized *cache.LRUExpireCache
-	ctx                     context.Context
-	cancel                  context.CancelFunc
-	running                 sync.WaitGroup
+	background              *serve.Background
 
 	mu      sync.Mutex
 	flights map[string]*flight
 }
 
 func newReviews(authenticator *authn.Authenticator, authorizer *authz.Authorizer) *reviews {
-	r := &reviews{
-		authn: authenticator, authz: authorizer, flights: map[string]*flight{},
+	return &reviews{
+		authn: authenticator, authz: authorizer, background: serve.NewBackground(), flights: map[string]*flight{},
 		forbidden: cache.NewLRUExpireCache(maxDenials), unauthorized: cache.NewLRUExpireCache(maxDenials),
-	}
-	r.ctx, r.cancel = context.WithCancel(context.Background())
-	return r
-}
-
-func (r *reviews) stop() {
-	r.mu.Lock()
-	r.cancel()
-	r.mu.Unlock()
-	r.running.Wait()
-}
-
-func (r *reviews) start(job func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.ctx.Err() == nil {
-		r.running.Go(job)
 	}
 }
 
 // begin returns where the answer will come, unless ctx ends first.
 func (r *reviews) begin(ctx context.Context, q question) <-chan answer {
 	answers := make(chan answer, 1)
-	r.start(func() { answers <- r.await(ctx, q) })
+	r.background.Go(func() { answers <- r.await(ctx, q) })
 	return answers
 }
 
@@ -131,7 +113,7 @@ func (r *reviews) share(ctx context.Context, key, asked string, q question) *fli
 }
 
 func (r *reviews) review(q question, asked string) (*admission, error) {
-	ctx, cancel := context.WithTimeout(r.ctx, reviewTimeout)
+	ctx, cancel := context.WithTimeout(r.background.Context(), reviewTimeout)
 	defer cancel()
 	var scope protocol.Scope
 	if q.scope != nil {
@@ -169,9 +151,9 @@ func (r *reviews) renew(credential authn.Credential, principal *authn.Principal)
 	if len(due) == 0 {
 		return
 	}
-	r.start(func() {
+	r.background.Go(func() {
 		for _, renewal := range due {
-			r.await(r.ctx, question{credential, renewal.Verb, renewal.Scope}) // what it learns is stored
+			r.await(r.background.Context(), question{credential, renewal.Verb, renewal.Scope}) // what it learns is stored
 		}
 	})
 }

@@ -7,11 +7,9 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/metarelay/metarelay/internal/record"
+	"github.com/metarelay/metarelay/internal/satoken"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
-
-// deletionLeeway is how long past its deletion time the apiserver still takes an object's tokens.
-const deletionLeeway = time.Minute
 
 // Sighting is an object that is known to have existed.
 type Sighting struct {
@@ -44,8 +42,7 @@ func (m *Manager) Gone(s Sighting) bool {
 		case gjson.GetBytes(object, "metadata.uid").Str != s.UID:
 			removed = removed || isLater
 		default:
-			deleted := gjson.GetBytes(object, "metadata.deletionTimestamp")
-			removed = removed || deleted.Exists() && s.Now.Sub(deleted.Time()) > deletionLeeway
+			removed = removed || satoken.EndedByDeletion(object, s.Now)
 		}
 	}
 	return removed
