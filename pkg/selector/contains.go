@@ -1,12 +1,16 @@
 package selector
 
 import (
+	"cmp"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
 )
+
+// Beyond so many terms on one key, or values in one term, only equal terms are recognised. That keeps the time linear.
+const termsCompared, valuesCompared = 8, 128
 
 // Contains says whether s selects every object that inner does, in every
 // possible cluster. Where that is hard to tell, it says no.
@@ -22,8 +26,11 @@ func (s *Selector) Contains(inner *Selector) bool {
 			return false
 		}
 	}
+	if s.scope.Labels == inner.scope.Labels {
+		return true
+	}
 	for _, r := range s.labels {
-		if !slices.ContainsFunc(inner.labels, func(given labels.Requirement) bool { return impliesLabel(given, r) }) {
+		if !inner.impliesLabel(r) {
 			return false
 		}
 	}
@@ -41,11 +48,26 @@ func (s *Selector) Overlaps(other *Selector) bool {
 
 func (s *Selector) impliesField(r fields.Requirement) bool {
 	value := s.Exact(r.Field)
-	return slices.Contains(s.fields, r) || value != "" && (value == r.Value) != (r.Operator == selection.NotEquals)
+	_, spelled := slices.BinarySearchFunc(s.fields, r, compareFields)
+	return spelled || value != "" && (value == r.Value) != (r.Operator == selection.NotEquals)
 }
 
-func impliesLabel(given, wanted labels.Requirement) bool {
-	if given.Key() != wanted.Key() {
+func (s *Selector) impliesLabel(wanted labels.Requirement) bool {
+	if _, spelled := slices.BinarySearch(s.labelTerms, wanted.String()); spelled {
+		return true
+	}
+	first, _ := slices.BinarySearchFunc(s.labels, wanted.Key(), func(r labels.Requirement, key string) int { return cmp.Compare(r.Key(), key) })
+	for _, given := range s.labels[first:min(first+termsCompared, len(s.labels))] {
+		if given.Key() == wanted.Key() && follows(wanted, given) {
+			return true
+		}
+	}
+	return false
+}
+
+// follows compares two terms on one key.
+func follows(wanted, given labels.Requirement) bool {
+	if len(given.ValuesUnsorted()) > valuesCompared {
 		return false
 	}
 	switch {

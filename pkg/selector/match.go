@@ -24,6 +24,7 @@ type Matcher struct {
 	namespace string
 	labels    labels.Requirements
 	terms     []fieldTerm
+	readsJSON bool
 }
 
 type fieldTerm struct {
@@ -43,20 +44,32 @@ func (s *Selector) Bind(resource *protocol.Resource) (*Matcher, error) {
 		if read == nil {
 			return nil, fmt.Errorf("field label not supported: %s", r.Field)
 		}
+		m.readsJSON = m.readsJSON || r.Field != NameField && r.Field != NamespaceField && r.Field != NodeField
 		m.terms = append(m.terms, fieldTerm{read, r.Value, r.Operator == selection.NotEquals})
 	}
 	return m, nil
 }
 
 // Matches says whether the object is in the scope.
-func (m *Matcher) Matches(o *Object) bool {
-	if m.namespace != "" && m.namespace != o.Namespace {
-		return false
-	}
+func (m *Matcher) Matches(o *Object) bool { return m.MatchesLabels(o.Labels) && m.MatchesFields(o) }
+
+// ReadsJSON says whether MatchesFields looks at an Object's JSON.
+func (m *Matcher) ReadsJSON() bool { return m.readsJSON }
+
+// MatchesLabels is the half of Matches that looks at labels.
+func (m *Matcher) MatchesLabels(has labels.Labels) bool {
 	for i := range m.labels {
-		if !m.labels[i].Matches(o.Labels) {
+		if !m.labels[i].Matches(has) {
 			return false
 		}
+	}
+	return true
+}
+
+// MatchesFields is the other half.
+func (m *Matcher) MatchesFields(o *Object) bool {
+	if m.namespace != "" && m.namespace != o.Namespace {
+		return false
 	}
 	for _, t := range m.terms {
 		if (t.read(o) == t.value) == t.negate {

@@ -31,6 +31,8 @@ type Selector struct {
 	scope  protocol.Scope
 	labels labels.Requirements
 	fields fields.Requirements
+	// labels are in the order of their keys, and labelTerms has their spellings in order. Comparing two long selectors rests on that.
+	labelTerms []string
 }
 
 // Parse parses a scope. For a malformed selector, its error is that of the apiserver.
@@ -54,9 +56,11 @@ func Parse(scope protocol.Scope) (*Selector, error) {
 	}
 	s := &Selector{scope: scope, fields: byField.Requirements()}
 	s.labels, _ = byLabel.Requirements()
-	slices.SortFunc(s.fields, func(a, b fields.Requirement) int {
-		return cmp.Or(cmp.Compare(a.Field, b.Field), cmp.Compare(a.Operator, b.Operator), cmp.Compare(a.Value, b.Value))
-	})
+	for _, r := range s.labels {
+		s.labelTerms = append(s.labelTerms, r.String())
+	}
+	slices.Sort(s.labelTerms)
+	slices.SortFunc(s.fields, compareFields)
 	s.fields = slices.Compact(s.fields)
 	terms := make([]fields.Selector, len(s.fields))
 	for i, r := range s.fields {
@@ -67,6 +71,10 @@ func Parse(scope protocol.Scope) (*Selector, error) {
 	}
 	s.scope.Labels, s.scope.Fields = byLabel.String(), fields.AndSelectors(terms...).String()
 	return s, nil
+}
+
+func compareFields(a, b fields.Requirement) int {
+	return cmp.Or(cmp.Compare(a.Field, b.Field), cmp.Compare(a.Operator, b.Operator), cmp.Compare(a.Value, b.Value))
 }
 
 // Scope returns the scope with its terms in a fixed order and spelling.
@@ -82,10 +90,10 @@ func (s *Selector) Exact(field string) string {
 	if field == NamespaceField && s.scope.Namespace != "" {
 		return s.scope.Namespace
 	}
-	for _, r := range s.fields {
-		if r.Field == field && r.Operator != selection.NotEquals {
-			return r.Value
-		}
+	// Within a field, "!=" sorts before "=".
+	i, _ := slices.BinarySearchFunc(s.fields, fields.Requirement{Field: field, Operator: selection.Equals}, compareFields)
+	if i < len(s.fields) && s.fields[i].Field == field {
+		return s.fields[i].Value
 	}
 	return ""
 }
@@ -124,6 +132,14 @@ func (s *Selector) Unfiltered() *Selector {
 		plain.scope.Fields, plain.fields = byName.String(), byName.Requirements()
 	}
 	return plain
+}
+
+// Beyond returns a selector that, among the objects of outer, selects those of s. It has only the terms that outer does not imply.
+func (s *Selector) Beyond(outer *Selector) *Selector {
+	rest := *s
+	rest.fields = slices.DeleteFunc(slices.Clone(s.fields), outer.impliesField)
+	rest.labels = slices.DeleteFunc(slices.Clone(s.labels), outer.impliesLabel)
+	return &rest
 }
 
 // ReadableWith says whether someone with these verbs can learn all that is in the scope.
