@@ -41,6 +41,8 @@ const (
 	controlHeartbeat = 0
 	controlPing      = 1
 	controlAck       = 2
+	controlAskDelays = 3
+	controlDelays    = 4
 )
 
 // ErrSilent is why a link ends whose peer has sent nothing for too long.
@@ -57,6 +59,8 @@ type Options struct {
 	Stalled func(bool)
 	// Count, if set, hears of the bytes of each packet.
 	Count func(received, sent int)
+	// TellsDelays is for the side that sends the views, and AsksDelays for the side that calls Arrived.
+	TellsDelays, AsksDelays bool
 }
 
 // Conn is one end of a link.
@@ -78,6 +82,8 @@ type Conn struct {
 	ping, pong     bool // owed to the peer
 	probe          *time.Timer
 	stalled        bool
+	arrival        arrival
+	ask, tell      bool // owed to the peer: a question about delays, and an answer
 }
 
 // New wraps a WebSocket. Nothing moves until Run.
@@ -87,6 +93,8 @@ func New(ws *websocket.Conn, options Options) *Conn {
 		ws: ws, options: options, wake: make(chan struct{}, 1), heard: time.Now(),
 		queue:  sendQueue{lanes: map[uint64]*lane{}, maxBegun: options.SendLimit},
 		window: window{size: minWindow},
+		// A first answer, unasked, tells the peer that it may ask.
+		tell: options.TellsDelays, arrival: arrival{all: time.Now()},
 	}
 }
 
@@ -116,7 +124,7 @@ func (c *Conn) Send(stream uint64, frame protocol.Encoded, sent chan<- struct{})
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.signal()
-	return c.push(stream, queued{frame, sent})
+	return c.push(stream, queued{frame: frame, sent: sent})
 }
 
 // SendWithin is Send for a frame that may wait so long for others to share its packet.
@@ -131,6 +139,7 @@ func (c *Conn) SendWithin(wait time.Duration, stream uint64, frame protocol.Enco
 }
 
 func (c *Conn) push(stream uint64, frame queued) (shed uint64) {
+	frame.since = time.Now()
 	c.queue.push(stream, frame)
 	if l := c.queue.longest(MaxBacklog); l != nil {
 		shed = l.stream
@@ -158,6 +167,13 @@ func (c *Conn) Heard() time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.heard
+}
+
+// Arrived returns a time before which the peer queued nothing for a stream that is still on its way.
+func (c *Conn) Arrived(stream uint64) time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.arrival.of(stream)
 }
 
 // Probe finds out, sooner than the heartbeats would, whether a quiet peer is there.
@@ -231,7 +247,10 @@ func (c *Conn) read(stop context.CancelCauseFunc) error {
 		c.mu.Lock()
 		c.received += uint64(len(packet))
 		c.heard, c.busy = time.Now(), false
-		if c.received-c.told >= ackEvery {
+		if c.options.AsksDelays && c.arrival.onPacket(len(packet), c.heard) {
+			c.ask = true
+		}
+		if c.ask || c.received-c.told >= ackEvery {
 			c.signal()
 		}
 		c.mu.Unlock()
@@ -255,6 +274,11 @@ func (c *Conn) deliver(stream uint64, frame protocol.Encoded) error {
 			return errors.New("the peer acknowledged bytes that were not sent")
 		}
 		c.signal()
+	case controlAskDelays:
+		c.tell = c.options.TellsDelays
+		c.signal()
+	case controlDelays:
+		return c.arrival.onDelays(frame[1:])
 	}
 	return nil
 }
@@ -312,6 +336,12 @@ func (c *Conn) nextPacket(packet []byte, heartbeat bool) []byte {
 		c.told = c.received
 		packet = appendFragment(packet, controlStream, binary.AppendUvarint([]byte{controlAck}, c.told), false)
 	}
+	if c.ask {
+		packet = appendFragment(packet, controlStream, []byte{controlAskDelays}, false)
+	}
+	if c.tell {
+		packet = appendFragment(packet, controlStream, c.queue.appendDelays([]byte{controlDelays}, time.Now()), false)
+	}
 	if c.window.open() {
 		packet = c.queue.fill(packet)
 	}
@@ -319,6 +349,7 @@ func (c *Conn) nextPacket(packet []byte, heartbeat bool) []byte {
 		packet = appendFragment(packet, controlStream, []byte{controlHeartbeat}, false)
 	}
 	c.ping, c.pong = false, false
+	c.ask, c.tell = false, false
 	if len(packet) > 0 {
 		c.window.onSend(len(packet), time.Now())
 	}

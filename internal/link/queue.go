@@ -3,6 +3,7 @@ package link
 import (
 	"encoding/binary"
 	"slices"
+	"time"
 
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -31,6 +32,7 @@ type lane struct {
 type queued struct {
 	frame protocol.Encoded
 	sent  chan<- struct{}
+	since time.Time
 }
 
 func (q *sendQueue) push(stream uint64, frame queued) {

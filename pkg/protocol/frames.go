@@ -31,6 +31,12 @@ type Subscribe struct {
 	Compare bool `cbor:"7,keyasint,omitempty"`
 	// Once says that the node will cancel at Live.
 	Once bool `cbor:"8,keyasint,omitempty"`
+	// Metadata asks for each object's type and metadata alone.
+	Metadata bool `cbor:"9,keyasint,omitempty"`
+	// OfferFrom, in KiB of JSON, is the size from which the cloud sends an Offer before a snapshot's objects. 0 means never.
+	OfferFrom uint32 `cbor:"10,keyasint,omitempty"`
+	// MaxReplay, in KiB on the link, is the most that the node takes as missed events in place of a snapshot. 0 leaves that to the cloud.
+	MaxReplay uint32 `cbor:"11,keyasint,omitempty"`
 }
 
 // Resource describes the resource that a view belongs to.
@@ -80,6 +86,20 @@ type Want struct {
 	Have Hashes `cbor:"2,keyasint,omitempty"`
 }
 
+// Offer says what the rest of a snapshot would bring. The node answers with Accept or Cancel.
+type Offer struct {
+	// Objects and Bytes count what the node lacks, as JSON.
+	Objects uint64 `cbor:"1,keyasint"`
+	Bytes   uint64 `cbor:"2,keyasint"`
+	// Cost is the most that they take on the link. Up to 256 KiB it is exact.
+	Cost uint64 `cbor:"3,keyasint"`
+	// Total counts all objects of the snapshot.
+	Total uint64 `cbor:"4,keyasint"`
+}
+
+// Accept asks for what was offered.
+type Accept struct{}
+
 // Chunk carries objects of a snapshot, as JSON.
 type Chunk struct {
 	Objects [][]byte `cbor:"1,keyasint"`
@@ -98,6 +118,9 @@ type Commit struct {
 type Live struct {
 	Version uint64 `cbor:"1,keyasint"`
 	Digest  Digest `cbor:"2,keyasint"`
+	// Lag, if not 0, says that the cloud's own watch was last known to be current so many
+	// seconds ago. That comes unasked, and holds until a Live without it.
+	Lag uint32 `cbor:"3,keyasint,omitempty"`
 }
 
 // Put adds or replaces an object.
@@ -117,6 +140,8 @@ type Patch struct {
 type Remove struct {
 	Key     string `cbor:"1,keyasint"`
 	Version uint64 `cbor:"2,keyasint"`
+	// More says that further removals may share this version. The next frame that is not one of them ends them.
+	More bool `cbor:"3,keyasint,omitempty"`
 }
 
 // Progress says that the view has had every change up to Version.
@@ -126,6 +151,20 @@ type Progress struct {
 
 // Poll asks for another Live on a live view's stream.
 type Poll struct{}
+
+// Confirm has the cloud ask the apiserver for the present state of a scope.
+type Confirm struct {
+	Scope Scope  `cbor:"1,keyasint"`
+	Grant []byte `cbor:"2,keyasint"`
+}
+
+// Confirmed answers Confirm. The node's live views are told when they are as far as Version.
+type Confirmed struct {
+	// Version is one at which a view has that state, or a later one.
+	Version uint64 `cbor:"1,keyasint"`
+	// Empty says that the scope has no object.
+	Empty bool `cbor:"2,keyasint,omitempty"`
+}
 
 // Review asks who a token belongs to and, if Verb is set, whether they may read Scope.
 type Review struct {
@@ -183,6 +222,8 @@ type Request struct {
 	// Token is the caller's. With neither Token nor AsNode, the request is anonymous.
 	Token  string `cbor:"5,keyasint,omitempty"`
 	AsNode bool   `cbor:"6,keyasint,omitempty"`
+	// Narrow asks for NarrowWindow in place of BodyWindow.
+	Narrow bool `cbor:"7,keyasint,omitempty"`
 }
 
 // Response is the head of the apiserver's answer.
@@ -195,6 +236,7 @@ type Response struct {
 
 // Written says that a view which overlaps Scope, in any version of the resource,
 // reflects a write from Version on. The node's live views are told when they are that far.
+// A Version of 0 means that the cloud could not find out.
 type Written struct {
 	Scope   Scope  `cbor:"1,keyasint"`
 	Version uint64 `cbor:"2,keyasint"`

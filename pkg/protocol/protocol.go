@@ -7,7 +7,8 @@
 // Cancel. Frames keep their order within a stream; streams are interleaved.
 // The cloud may answer Refusal at any point, and then says no more on that stream.
 //
-//	Subscribe  [Resource] {[Snapshot [Want] Chunk...] Commit} change... Live change...
+//	Subscribe  [Resource] {[Snapshot [Want] [Offer Accept] Chunk...] Commit} change... Live change...
+//	Confirm    Confirmed
 //	Review     Verdict
 //	Hold       Verdict...
 //	Certify    Certificate
@@ -48,6 +49,8 @@ const (
 	MaxStreams = 8192
 	// BodyWindow is how many bytes of a response the cloud may send ahead of the node's Credit.
 	BodyWindow = 256 << 10
+	// NarrowWindow takes its place for a node that has many responses on their way.
+	NarrowWindow = 8 << 10
 
 	// HeartbeatInterval is the longest that either side stays silent.
 	HeartbeatInterval = 12 * time.Second

@@ -32,6 +32,10 @@ const (
 	tagReceipt
 	tagClusterState
 	tagSigner
+	tagOffer
+	tagAccept
+	tagConfirm
+	tagConfirmed
 )
 
 func (*Subscribe) tag() byte    { return tagSubscribe }
@@ -64,6 +68,10 @@ func (*Message) tag() byte      { return tagMessage }
 func (*Receipt) tag() byte      { return tagReceipt }
 func (*ClusterState) tag() byte { return tagClusterState }
 func (*Signer) tag() byte       { return tagSigner }
+func (*Offer) tag() byte        { return tagOffer }
+func (*Accept) tag() byte       { return tagAccept }
+func (*Confirm) tag() byte      { return tagConfirm }
+func (*Confirmed) tag() byte    { return tagConfirmed }
 
 func newFrame(tag byte) Frame {
 	switch tag {
@@ -127,6 +135,14 @@ func newFrame(tag byte) Frame {
 		return new(ClusterState)
 	case tagSigner:
 		return new(Signer)
+	case tagOffer:
+		return new(Offer)
+	case tagAccept:
+		return new(Accept)
+	case tagConfirm:
+		return new(Confirm)
+	case tagConfirmed:
+		return new(Confirmed)
 	}
 	return nil
 }

@@ -56,7 +56,7 @@ func newSession(h *Hub, id uint64, cert *x509.Certificate, ws *websocket.Conn, m
 	s := &session{hub: h, id: id, node: cert.Subject.CommonName, machine: machine, since: time.Now(), streams: map[uint64]streamState{}}
 	s.cert.Store(cert)
 	s.line = h.Office.Open(s.node, s.notify)
-	s.conn = link.New(ws, link.Options{ReceiveLimit: protocol.MaxUpstream, SendLimit: protocol.MaxDownstream, Receive: s.receive, Count: h.count})
+	s.conn = link.New(ws, link.Options{ReceiveLimit: protocol.MaxUpstream, SendLimit: protocol.MaxDownstream, Receive: s.receive, Count: h.count, TellsDelays: true})
 	return s
 }
 
