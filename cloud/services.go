@@ -25,7 +25,17 @@ type services struct {
 func (all *services) serve(s *exchange.Stream, opening protocol.Frame) error {
 	switch request := opening.(type) {
 	case *protocol.Subscribe:
-		return all.subscribe(s, request)
+		scope, err := all.admit(s, request.Scope, request.Grant)
+		if err != nil {
+			return err
+		}
+		return all.center.Subscribe(s, request, scope)
+	case *protocol.Confirm:
+		scope, err := all.admit(s, request.Scope, request.Grant)
+		if err != nil {
+			return err
+		}
+		return all.center.Confirm(s, scope)
 	case *protocol.Review:
 		return all.reviewer.Review(s, request)
 	case *protocol.Hold:
@@ -46,16 +56,14 @@ func (all *services) serve(s *exchange.Stream, opening protocol.Frame) error {
 	return protocol.Unsupported.Because("this cloud does not know the request: it may be older than the node")
 }
 
-func (all *services) subscribe(s *exchange.Stream, request *protocol.Subscribe) error {
+// admit returns the scope if the node may have a view of it.
+func (all *services) admit(s *exchange.Stream, asked protocol.Scope, grant []byte) (*selector.Selector, error) {
 	if err := all.controllers.Off(views); err != nil {
-		return err
+		return nil, err
 	}
-	scope, err := selector.Parse(request.Scope)
+	scope, err := selector.Parse(asked)
 	if err != nil {
-		return protocol.Unsupported.Because(err.Error())
+		return nil, protocol.Unsupported.Because(err.Error())
 	}
-	if err := all.reviewer.Admit(s, request.Grant, scope); err != nil {
-		return err
-	}
-	return all.center.Subscribe(s, request, scope)
+	return scope, all.reviewer.Admit(s, grant, scope)
 }

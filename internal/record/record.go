@@ -33,6 +33,8 @@ type Record struct {
 	// Protobuf is the node's cache of the object in that encoding.
 	Protobuf atomic.Pointer[[]byte]
 
+	metadata atomic.Pointer[Record]
+
 	versionAt, versionEnd int // the quoted resourceVersion's place in JSON
 }
 
@@ -94,6 +96,20 @@ func Key(namespace, name string) string {
 // At returns the JSON with another resourceVersion, as a DELETED event carries it.
 func (r *Record) At(version uint64) []byte {
 	return slices.Concat(r.JSON[:r.versionAt], []byte(`"`+strconv.FormatUint(version, 10)+`"`), r.JSON[r.versionEnd:])
+}
+
+// Metadata returns the object with nothing but its type and its metadata, and nil for no record.
+func (r *Record) Metadata() *Record {
+	if r == nil {
+		return nil
+	}
+	if known := r.metadata.Load(); known != nil {
+		return known
+	}
+	json := []byte(gjson.GetBytes(r.JSON, "{kind,apiVersion,metadata}").Raw)
+	partial, _ := Parse(json) // its metadata has been parsed before
+	r.metadata.Store(partial)
+	return partial
 }
 
 // In says whether the record exists and is in a scope.

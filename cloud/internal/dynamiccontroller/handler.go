@@ -32,9 +32,11 @@ type CommonResourceEventHandler struct {
 	version    uint64
 	objects    objects
 	history    history
-	listeners  listeners
+	listeners  *listeners
 	waiters    []*waiter
 	progressAt time.Time
+	expiries   expiries
+	liveness   liveness
 }
 
 // waiter waits for the handler's state to meet a condition.
@@ -75,6 +77,10 @@ func (h *CommonResourceEventHandler) loop(ctx context.Context) error {
 			return protocol.Unavailable.Because("the informer was stopped")
 		case command := <-h.commands:
 			command()
+		case <-h.expiries.complete:
+			h.applyExpiries()
+		case <-h.liveness.overdue:
+			h.fallBehind()
 		case s := <-h.source.steps:
 			for early[s.number] = s; early[next] != nil; next++ {
 				s = early[next]
@@ -100,27 +106,46 @@ func (h *CommonResourceEventHandler) loop(ctx context.Context) error {
 }
 
 func (h *CommonResourceEventHandler) apply(s *step) {
-	h.version = s.version
+	if !h.expiries.takes(s) {
+		h.applyExpiries()
+	}
 	switch {
 	case s.resource != nil:
 		for _, r := range s.listed {
 			h.objects.replace(nil, r)
 		}
-		h.resource, h.history.floor = s.resource, s.version
+		h.version, h.resource, h.history.floor = s.version, s.resource, s.version
+		h.confirm(s.currentAt)
 		close(h.synced)
+	case s.deleted && h.source.api.expires():
+		h.expiries.add(s)
 	case s.record != nil:
-		e := &event{old: h.objects.byKey[s.record.Key], version: s.version}
-		if !s.deleted {
-			e.new = s.record
-		}
-		h.objects.replace(e.old, e.new)
-		h.history.add(e)
-		h.listeners.fanOut(e, h.center.deliver)
-		h.center.metrics.events.Inc()
-		h.center.metrics.lag.Observe(time.Since(s.readAt).Seconds())
-	case time.Since(h.progressAt) >= progressEvery:
+		h.applyEvent(s, false, h.center.deliver)
+	case !s.currentAt.IsZero():
+		h.confirm(s.currentAt)
+	default:
+		h.applyBookmark(s.version)
+	}
+}
+
+func (h *CommonResourceEventHandler) applyEvent(s *step, shared bool, deliver func(exchange.Delivery)) {
+	e := &event{old: h.objects.byKey[s.record.Key], version: s.version, shared: shared}
+	if !s.deleted {
+		e.new = s.record
+	}
+	h.version = s.version
+	h.objects.replace(e.old, e.new)
+	h.history.add(e)
+	h.listeners.fanOut(e, deliver)
+	h.center.metrics.events.Inc()
+	h.center.metrics.lag.Observe(time.Since(s.readAt).Seconds())
+}
+
+func (h *CommonResourceEventHandler) applyBookmark(version uint64) {
+	h.version = version
+	if time.Since(h.progressAt) >= progressEvery {
 		h.progressAt = time.Now()
-		h.center.deliver(exchange.Delivery{To: h.listeners.everyone(), Frame: protocol.Encode(&protocol.Progress{Version: h.version})})
+		h.center.deliver(exchange.Delivery{To: h.listeners.everyone(), Frame: protocol.Encode(&protocol.Progress{Version: version})})
 	}
 }
 
@@ -184,18 +209,18 @@ type snapshot struct {
 
 // attach makes a listener live if the history leads from the node's position to
 // the present, and replays that. Otherwise it returns the present.
-func (h *CommonResourceEventHandler) attach(l *SelectorListener, from position, thrifty bool) (present *snapshot, err error) {
+func (h *CommonResourceEventHandler) attach(l *SelectorListener, from position, limit replayLimit) (present *snapshot, err error) {
 	err = h.do(func() {
 		now := position{h.version, h.digest(l)}
-		missed, ok := h.history.between(from, now, l.matcher)
-		if !ok || !worthReplaying(missed, thrifty) {
-			present = &snapshot{now, h.objects.selected(l.selector, l.matcher)}
+		missed, ok := h.history.between(from, now, l)
+		if !ok || !limit.allows(missed) {
+			present = &snapshot{now, h.selected(l)}
 			return
 		}
 		for _, m := range missed {
 			l.stream.SendEncoded(m.frame(m.effect), nil)
 		}
-		l.stream.Send(&protocol.Live{Version: now.version, Digest: now.digest})
+		l.stream.Send(h.live(now.digest))
 		h.listeners.add(l, now.digest)
 		h.center.metrics.listeners.Inc()
 		context.AfterFunc(l.stream.Context(), func() { h.detach(l) })
@@ -212,12 +237,16 @@ func (h *CommonResourceEventHandler) detach(l *SelectorListener) {
 
 // report tells a listener's node where it stands, behind every event so far.
 func (h *CommonResourceEventHandler) report(l *SelectorListener) {
-	l.stream.Send(&protocol.Live{Version: h.version, Digest: h.digest(l)})
+	l.stream.Send(h.live(h.digest(l)))
 }
 
 func (h *CommonResourceEventHandler) digest(l *SelectorListener) protocol.Digest {
-	if g := h.listeners.groups[l.selector.Scope()]; g != nil {
+	if g := h.listeners.groups[l.groupKey()]; g != nil {
 		return g.digest
 	}
-	return record.Digest(h.objects.selected(l.selector, l.matcher))
+	return record.Digest(h.selected(l))
+}
+
+func (h *CommonResourceEventHandler) selected(l *SelectorListener) []*record.Record {
+	return l.form.of(h.objects.selected(l.selector, l.matcher))
 }

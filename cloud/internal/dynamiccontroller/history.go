@@ -1,6 +1,7 @@
 package dynamiccontroller
 
 import (
+	"slices"
 	"sort"
 
 	"github.com/metarelay/metarelay/internal/link"
@@ -21,8 +22,39 @@ const (
 type event struct {
 	old, new *record.Record
 	version  uint64
-	// frames are made on first use, once for all nodes.
-	frames [effects]protocol.Encoded
+	// shared says that other events have the same version.
+	shared bool
+	// The frames, and the same event of the metadata alone, are made on first use, once for all nodes.
+	frames   [effects]protocol.Encoded
+	metadata *event
+}
+
+// form is how much of each object a listener gets.
+type form int
+
+const (
+	wholeObjects form = iota
+	metadataOnly
+	forms
+)
+
+func (f form) of(records []*record.Record) []*record.Record {
+	if f == metadataOnly {
+		for i, r := range records {
+			records[i] = r.Metadata()
+		}
+	}
+	return records
+}
+
+func (e *event) in(f form) *event {
+	if f == wholeObjects {
+		return e
+	}
+	if e.metadata == nil {
+		e.metadata = &event{old: e.old.Metadata(), new: e.new.Metadata(), version: e.version, shared: e.shared}
+	}
+	return e.metadata
 }
 
 // effect is what an event means to one scope.
@@ -64,7 +96,7 @@ func (e *event) frame(f effect) protocol.Encoded {
 		return e.frames[f]
 	}
 	if f == left {
-		e.frames[f] = protocol.Encode(&protocol.Remove{Key: e.old.Key, Version: e.version})
+		e.frames[f] = protocol.Encode(&protocol.Remove{Key: e.old.Key, Version: e.version, More: e.shared})
 	} else if f == entered {
 		e.frames[f] = protocol.Encode(&protocol.Put{Object: e.new.JSON})
 	} else if delta := protocol.Diff(e.old.JSON, e.new.JSON); len(delta) < len(e.new.JSON) {
@@ -100,26 +132,35 @@ type missedEvent struct {
 // between returns a scope's events from one position to another, if the history
 // has them and they add up. They do not when the node's version belongs to
 // another history, as after a restore.
-func (h *history) between(from, to position, m *selector.Matcher) (missed []missedEvent, ok bool) {
+func (h *history) between(from, to position, l *SelectorListener) (missed []missedEvent, ok bool) {
 	if from.version < h.floor || from.version > to.version {
 		return nil, false
 	}
 	digest := from.digest
 	for _, e := range h.events[sort.Search(len(h.events), func(i int) bool { return h.events[i].version > from.version }):] {
-		if f := e.effectOn(m); f != unaffected {
-			missed = append(missed, missedEvent{e, f})
-			digest = digest.Plus(e.shift(f))
+		if f := e.effectOn(l.matcher); f != unaffected {
+			missed = append(missed, missedEvent{e.in(l.form), f})
+			digest = digest.Plus(e.in(l.form).shift(f))
 		}
 	}
 	return missed, digest == to.digest
 }
 
-// worthReplaying says whether the events fit a node's queue and, if thrifty, cost
-// about what the objects that they leave changed would.
-func worthReplaying(missed []missedEvent, thrifty bool) bool {
+// replayLimit is what a replay may cost.
+type replayLimit struct {
+	bytes int
+	// nearNet allows little more than the objects that it leaves changed would cost.
+	nearNet bool
+}
+
+// anyReplay is all that fits a node's queue.
+var anyReplay = replayLimit{bytes: link.MaxBacklog / 2}
+
+func (limit replayLimit) allows(missed []missedEvent) bool {
 	cost, net := 0, map[string]int{}
 	for _, m := range missed {
-		if cost += len(m.frame(m.effect)); cost > link.MaxBacklog/2 {
+		cost += len(m.frame(m.effect))
+		if cost > limit.bytes {
 			return false
 		}
 		if m.effect == left {
@@ -131,5 +172,15 @@ func worthReplaying(missed []missedEvent, thrifty bool) bool {
 	for _, size := range net {
 		cost -= size
 	}
-	return !thrifty || cost <= cheapReplay
+	return !limit.nearNet || cost <= cheapReplay
+}
+
+// deleted says whether the history has the deletion of an object.
+func (h *history) deleted(uid string) bool {
+	for _, e := range slices.Backward(h.events) {
+		if e.new == nil && e.old != nil && e.old.UID == uid {
+			return true
+		}
+	}
+	return false
 }

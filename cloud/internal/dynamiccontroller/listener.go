@@ -12,14 +12,23 @@ type SelectorListener struct {
 	stream   *exchange.Stream
 	selector *selector.Selector
 	matcher  *selector.Matcher
+	form     form
 }
 
-// group is the listeners with one scope. An event is matched once per group.
+type groupKey struct {
+	scope protocol.Scope
+	form  form
+}
+
+func (l *SelectorListener) groupKey() groupKey { return groupKey{l.selector.Scope(), l.form} }
+
+// group is the listeners with one scope and form. An event is matched once per group.
 type group struct {
 	matcher *selector.Matcher
 	members map[*SelectorListener]struct{}
+	form    form
 	digest  protocol.Digest
-	// seen is the version of the last event matched, which may find a group under several traits.
+	// seen is the number of the last event matched, which may find a group under several traits.
 	seen uint64
 }
 
@@ -41,36 +50,37 @@ func demanded(s *selector.Selector) trait {
 
 // listeners indexes groups by trait, so that an event costs what its audience costs.
 type listeners struct {
-	groups    map[protocol.Scope]*group
+	groups    map[groupKey]*group
 	byTrait   setIndex[trait, *group]
 	bySession setIndex[uint64, *SelectorListener]
+	events    uint64
 }
 
-func newListeners() listeners {
-	return listeners{map[protocol.Scope]*group{}, setIndex[trait, *group]{}, setIndex[uint64, *SelectorListener]{}}
+func newListeners() *listeners {
+	return &listeners{groups: map[groupKey]*group{}, byTrait: setIndex[trait, *group]{}, bySession: setIndex[uint64, *SelectorListener]{}}
 }
 
-func (all listeners) add(l *SelectorListener, digest protocol.Digest) {
-	g := all.groups[l.selector.Scope()]
+func (all *listeners) add(l *SelectorListener, digest protocol.Digest) {
+	g := all.groups[l.groupKey()]
 	if g == nil {
-		g = &group{matcher: l.matcher, members: map[*SelectorListener]struct{}{}, digest: digest}
-		all.groups[l.selector.Scope()] = g
+		g = &group{matcher: l.matcher, form: l.form, members: map[*SelectorListener]struct{}{}, digest: digest}
+		all.groups[l.groupKey()] = g
 		all.byTrait.add(demanded(l.selector), g)
 	}
 	g.members[l] = struct{}{}
 	all.bySession.add(l.stream.Session, l)
 }
 
-func (all listeners) remove(l *SelectorListener) {
-	g := all.groups[l.selector.Scope()]
+func (all *listeners) remove(l *SelectorListener) {
+	g := all.groups[l.groupKey()]
 	all.bySession.remove(l.stream.Session, l)
 	if delete(g.members, l); len(g.members) == 0 {
-		delete(all.groups, l.selector.Scope())
+		delete(all.groups, l.groupKey())
 		all.byTrait.remove(demanded(l.selector), g)
 	}
 }
 
-func (all listeners) everyone() []exchange.Address {
+func (all *listeners) everyone() []exchange.Address {
 	var audience []exchange.Address
 	for _, g := range all.groups {
 		audience = g.appendTo(audience)
@@ -79,7 +89,7 @@ func (all listeners) everyone() []exchange.Address {
 }
 
 // of returns the listeners of one session that a change within a scope may concern.
-func (all listeners) of(session uint64, scope *selector.Selector) (audience []exchange.Address) {
+func (all *listeners) of(session uint64, scope *selector.Selector) (audience []exchange.Address) {
 	for l := range all.bySession[session] {
 		if l.selector.Overlaps(scope) {
 			audience = append(audience, l.stream.Address)
@@ -96,25 +106,28 @@ func (g *group) appendTo(audience []exchange.Address) []exchange.Address {
 }
 
 // fanOut sends one message for each effect that the event has on anybody.
-func (all listeners) fanOut(e *event, deliver func(exchange.Delivery)) {
-	var audiences [effects][]exchange.Address
+func (all *listeners) fanOut(e *event, deliver func(exchange.Delivery)) {
+	var audiences [forms][effects][]exchange.Address
+	all.events++
 	visit := func(t trait) {
 		for g := range all.byTrait[t] {
-			if g.seen == e.version {
+			if g.seen == all.events {
 				continue
 			}
-			g.seen = e.version
+			g.seen = all.events
 			if f := e.effectOn(g.matcher); f != unaffected {
-				g.digest = g.digest.Plus(e.shift(f))
-				audiences[f] = g.appendTo(audiences[f])
+				g.digest = g.digest.Plus(e.in(g.form).shift(f))
+				audiences[g.form][f] = g.appendTo(audiences[g.form][f])
 			}
 		}
 	}
 	visitTraits(e.old, visit)
 	visitTraits(e.new, visit)
-	for f, audience := range audiences {
-		if len(audience) > 0 {
-			deliver(exchange.Delivery{To: audience, Frame: e.frame(effect(f))})
+	for in := range forms {
+		for f, audience := range audiences[in] {
+			if len(audience) > 0 {
+				deliver(exchange.Delivery{To: audience, Frame: e.in(in).frame(effect(f))})
+			}
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 	"k8s.io/client-go/tools/cache"
 
@@ -33,6 +34,9 @@ type step struct {
 	record  *record.Record
 	deleted bool
 	readAt  time.Time
+
+	// currentAt, with the first list or alone, is a time up to which the apiserver had nothing more to send.
+	currentAt time.Time
 
 	// The end of the history.
 	end error
@@ -86,7 +90,10 @@ func (s *source) run(ctx context.Context) {
 		s.note(ctx, &step{end: err})
 		return
 	}
-	tapped := &tap{ctx: ctx, source: s, resource: resource, NamespaceableResourceInterface: s.api.cluster.Dynamic.Resource(s.api.gvr)}
+	tapped := &tap{
+		ctx: ctx, source: s, resource: resource, NamespaceableResourceInterface: s.api.cluster.Dynamic.Resource(s.api.gvr),
+		changed: sets.New[string](), describedAt: time.Now(),
+	}
 	informer := dynamicinformer.NewFilteredDynamicInformer(tapped, s.api.gvr, s.api.namespace, 0, nil, nil).Informer()
 	if err = informer.SetTransform(unwrap); err == nil {
 		_, err = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{

@@ -8,18 +8,13 @@ import (
 	"time"
 
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/internal/link"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
 
 const (
-	// A chunk is cut to travel as about chunkTarget bytes, so that a link that
-	// drops every few seconds still gets whole chunks through.
-	chunkTarget = 16 << 10
-	firstChunk  = 64 << 10
-	maxChunk    = 1 << 20
-
 	// A handler that is behind a node gets lagGrace for events on their way, then bookmarkGrace to fetch a bookmark.
 	lagGrace      = 100 * time.Millisecond
 	bookmarkGrace = 6 * time.Second
@@ -30,7 +25,11 @@ type subscription struct {
 	center   *HandlerCenter
 	stream   *exchange.Stream
 	selector *selector.Selector
-	wants    chan *protocol.Want
+	form     form
+	// offerFrom is the size of JSON from which the node wants to be asked, or 0.
+	offerFrom uint64
+	wants     chan *protocol.Want
+	accepts   chan struct{}
 
 	// What the node holds once it has read all that was sent.
 	position position
@@ -44,8 +43,11 @@ func (c *HandlerCenter) Subscribe(stream *exchange.Stream, request *protocol.Sub
 		return err
 	}
 	s := &subscription{
-		center: c, stream: stream, selector: scope, wants: make(chan *protocol.Want, 1),
-		position: position{request.Version, request.Digest}, compare: request.Compare,
+		center: c, stream: stream, selector: scope, wants: make(chan *protocol.Want, 1), accepts: make(chan struct{}, 1),
+		position: position{request.Version, request.Digest}, compare: request.Compare, offerFrom: uint64(request.OfferFrom) << 10,
+	}
+	if request.Metadata {
+		s.form = metadataOnly
 	}
 	stream.OnFrame(s.onFrame)
 	if request.Once && scope.Exact(selector.NameField) != "" && !c.has(t) {
@@ -62,7 +64,7 @@ func (c *HandlerCenter) Subscribe(stream *exchange.Stream, request *protocol.Sub
 	if err := h.reach(stream.Context(), max(request.Version, request.Floor)); err != nil {
 		return err
 	}
-	l := &SelectorListener{stream: stream, selector: scope, matcher: matcher}
+	l := &SelectorListener{stream: stream, selector: scope, matcher: matcher, form: s.form}
 	var polled atomic.Bool
 	stream.OnFrame(func(f protocol.Frame) {
 		if _, poll := f.(*protocol.Poll); !poll {
@@ -73,8 +75,12 @@ func (c *HandlerCenter) Subscribe(stream *exchange.Stream, request *protocol.Sub
 	})
 	// No events are held back while a snapshot travels: the history has them.
 	// If it does not by then, the next round has less to send.
-	for first := true; stream.Context().Err() == nil; first = false {
-		present, err := h.attach(l, s.position, first)
+	limit := replayLimit{bytes: anyReplay.bytes, nearNet: true}
+	if request.MaxReplay != 0 {
+		limit.bytes = int(min(request.MaxReplay, link.MaxBacklog>>11)) << 10
+	}
+	for first := true; stream.Context().Err() == nil; first, limit = false, anyReplay {
+		present, err := h.attach(l, s.position, limit)
 		if present == nil {
 			if first && err == nil {
 				c.metrics.byReplay.Inc()
@@ -89,11 +95,14 @@ func (c *HandlerCenter) Subscribe(stream *exchange.Stream, request *protocol.Sub
 }
 
 func (s *subscription) onFrame(f protocol.Frame) {
-	if want, ok := f.(*protocol.Want); ok {
+	switch f := f.(type) {
+	case *protocol.Want:
 		select {
-		case s.wants <- want:
+		case s.wants <- f:
 		default:
 		}
+	case *protocol.Accept:
+		signal(s.accepts)
 	}
 }
 
@@ -119,6 +128,7 @@ func (s *subscription) refresh(source api, request *protocol.Subscribe) error {
 	if err != nil {
 		return err
 	}
+	records = s.form.of(records)
 	if err := s.send(&snapshot{position{version, record.Digest(records)}, records}); err != nil {
 		return err
 	}
@@ -169,35 +179,12 @@ func (s *subscription) send(to *snapshot) error {
 			method = s.center.metrics.inFull
 			s.stream.Send(&protocol.Snapshot{})
 		}
-		if err := s.sendChunks(missing); err != nil {
+		if err := s.sendChunks(missing, len(to.records)); err != nil {
 			return err
 		}
 	}
 	s.stream.Send(commit)
 	method.Inc()
 	s.position, s.compare = to.position, len(to.records) > 0
-	return nil
-}
-
-// sendChunks keeps one chunk in the node's queue while it makes the next.
-func (s *subscription) sendChunks(records []*record.Record) error {
-	var previous chan struct{}
-	for budget := firstChunk; len(records) > 0; {
-		chunk, size := &protocol.Chunk{}, 0
-		for len(records) > 0 && (size == 0 || size+records[0].Size() <= budget) {
-			chunk.Objects, size, records = append(chunk.Objects, records[0].JSON), size+records[0].Size(), records[1:]
-		}
-		frame := protocol.Encode(chunk)
-		budget = min(max(size/len(frame), 1)*chunkTarget, maxChunk)
-		if previous != nil {
-			select {
-			case <-previous:
-			case <-s.stream.Context().Done():
-				return s.stream.Context().Err()
-			}
-		}
-		previous = make(chan struct{})
-		s.stream.SendEncoded(frame, previous)
-	}
 	return nil
 }

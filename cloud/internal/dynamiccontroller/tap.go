@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 
@@ -18,6 +19,12 @@ import (
 )
 
 const (
+	// watchTimeout is short because only a watch that ends on time shows that it was not stuck, and held nothing back.
+	watchTimeout = 8
+	// A watch that ends over lateAfter past its timeout shows nothing, and at stuckAfter it is begun again.
+	lateAfter, stuckAfter = 2 * time.Second, 10 * time.Second
+	// describeEvery spaces the checks of the resource between watches that ran their full time.
+	describeEvery = 5 * time.Minute
 	// nudgeTimeout is that of a watch which is to bring a bookmark. The apiserver sends one 2 s before the end.
 	nudgeTimeout = 3
 	// shortestWatch is how long a watch must last for the informer not to take its end for a failure.
@@ -37,7 +44,11 @@ type tap struct {
 
 	// The informer makes one call, or reads one watch, at a time.
 	version uint64 // 0 until the first list is complete
-	nudged  bool
+	// changed has the keys of the events at that version, and deleted says that the last of them was a deletion.
+	changed     sets.Set[string]
+	deleted     bool
+	nudged      bool
+	describedAt time.Time
 }
 
 func (t *tap) Resource(schema.GroupVersionResource) dynamic.NamespaceableResourceInterface { return t }
@@ -60,11 +71,12 @@ func (t *tap) List(context.Context, metav1.ListOptions) (*unstructured.Unstructu
 	if t.version != 0 {
 		return nil, t.end(interrupted("the informer lists again"))
 	}
+	began := time.Now()
 	records, version, err := t.source.api.list(t.ctx, t.resource, nil)
 	if err != nil {
 		return nil, t.end(err)
 	}
-	t.listed(t.ctx, records, version)
+	t.listed(t.ctx, records, version, began)
 	list := &unstructured.UnstructuredList{}
 	list.SetResourceVersion(formatVersion(version))
 	for _, r := range records {
@@ -73,8 +85,8 @@ func (t *tap) List(context.Context, metav1.ListOptions) (*unstructured.Unstructu
 	return list, nil
 }
 
-func (t *tap) listed(ctx context.Context, records []*record.Record, version uint64) {
-	if t.source.note(ctx, &step{resource: t.resource, listed: records, version: version}) {
+func (t *tap) listed(ctx context.Context, records []*record.Record, version uint64, began time.Time) {
+	if t.source.note(ctx, &step{resource: t.resource, listed: records, version: version, currentAt: began}) {
 		t.version = version
 	}
 }
@@ -85,13 +97,21 @@ func (t *tap) Watch(_ context.Context, options metav1.ListOptions) (watch.Interf
 	if streaming && t.version != 0 {
 		return nil, t.end(interrupted("the informer lists again"))
 	}
-	timeout := *options.TimeoutSeconds
-	if t.nudged {
+	timeout := int64(watchTimeout)
+	switch {
+	case streaming:
+		timeout = *options.TimeoutSeconds
+	case t.nudged:
 		t.nudged, timeout = false, nudgeTimeout
 	}
 	ctx, cancel := context.WithCancel(t.ctx)
+	w := &tappedWatch{tap: t, ctx: ctx, cancel: cancel, results: make(chan watch.Event), stopped: make(chan struct{}), lasts: time.Duration(timeout) * time.Second}
 	notReady := t.source.api.cluster.Ready(ctx)
-	events, err := t.source.api.watch(ctx, t.version, timeout)
+	w.askedAt = time.Now()
+	unanswered := time.AfterFunc(w.lasts+stuckAfter, cancel)
+	events, err := t.source.api.watch(ctx, t.resumeFrom(), timeout)
+	unanswered.Stop()
+	w.answeredAt = time.Now()
 	if err != nil {
 		cancel()
 		switch {
@@ -102,9 +122,16 @@ func (t *tap) Watch(_ context.Context, options metav1.ListOptions) (watch.Interf
 		}
 		return nil, t.end(t.source.api.refusal(err, notReady))
 	}
-	w := &tappedWatch{tap: t, ctx: ctx, cancel: cancel, results: make(chan watch.Event), stopped: make(chan struct{})}
 	go w.run(events)
 	return w, nil
+}
+
+// resumeFrom goes back before the last deletions where a watch may have ended in the middle of them.
+func (t *tap) resumeFrom() uint64 {
+	if t.deleted && t.source.api.expires() {
+		return t.version - 1
+	}
+	return t.version
 }
 
 // tappedWatch hands events to the informer one at a time, so that it knows which were taken.
@@ -115,6 +142,9 @@ type tappedWatch struct {
 	results chan watch.Event
 	stopped chan struct{}
 	initial []*record.Record
+
+	lasts               time.Duration
+	askedAt, answeredAt time.Time
 }
 
 func (w *tappedWatch) ResultChan() <-chan watch.Event { return w.results }
@@ -148,9 +178,10 @@ func (w *tappedWatch) run(events *eventStream) {
 		w.send(watch.Event{Type: watch.Error, Object: &metav1.Status{Message: errFallBack.Error()}})
 	case errors.Is(err, errNudged):
 		w.nudged = true
+		// The informer would take a watch that ends right after the list, with no event, for a failure.
+		w.send(watch.Event{Type: watch.Bookmark, Object: wrap(&step{version: w.version})})
 	case errors.Is(err, io.EOF):
-		// The apiserver also closes watches when their CRD changes or goes.
-		if err := w.source.api.unchanged(w.tap.ctx, w.resource, w.version); err != nil {
+		if err := w.endedInOrder(); err != nil {
 			_ = w.end(err) // the informer is not listening
 		}
 	case protocol.Unsupported.Is(err):
@@ -161,6 +192,25 @@ func (w *tappedWatch) run(events *eventStream) {
 	}
 }
 
+// endedInOrder notes what the watch's end shows, and checks that another can continue it.
+func (w *tappedWatch) endedInOrder() error {
+	// The apiserver also closes watches when their CRD changes or goes.
+	early := time.Since(w.askedAt) < w.lasts
+	if early || time.Since(w.describedAt) > describeEvery {
+		w.describedAt = time.Now()
+		if err := w.source.api.unchanged(w.tap.ctx, w.resource, w.version); err != nil {
+			return err
+		}
+	}
+	switch {
+	case early:
+		w.source.note(w.tap.ctx, &step{currentAt: w.askedAt})
+	case time.Since(w.answeredAt) < w.lasts+lateAfter:
+		w.source.note(w.tap.ctx, &step{currentAt: w.askedAt.Add(w.lasts)})
+	}
+	return nil
+}
+
 func (w *tappedWatch) awaitSignal(pumped <-chan struct{}) error {
 	select {
 	case <-time.After(shortestWatch):
@@ -169,6 +219,8 @@ func (w *tappedWatch) awaitSignal(pumped <-chan struct{}) error {
 	}
 	select {
 	case <-w.source.nudge:
+		return errNudged
+	case <-time.After(time.Until(w.answeredAt.Add(w.lasts + stuckAfter))):
 		return errNudged
 	case <-w.source.abandon:
 		return errAbandoned
@@ -208,17 +260,31 @@ func (w *tappedWatch) pass(e apiEvent) bool {
 		return handOver()
 	case w.version == 0 && e.endsList:
 		object.SetAnnotations(map[string]string{metav1.InitialEventsAnnotationKey: "true"})
-		w.listed(w.ctx, w.initial, e.version)
+		w.listed(w.ctx, w.initial, e.version, w.askedAt)
 		w.initial = nil
+		// Short watches take over from here.
+		signal(w.source.nudge)
 		return handOver()
 	case e.kind == watch.Bookmark && (w.version == 0 || e.version <= w.version):
 		return true
-	case w.version == 0 || e.version <= w.version:
+	case w.version == 0 || e.version < w.version:
 		return false
-	}
-	w.version = e.version
-	if e.kind == watch.Bookmark {
+	case e.kind == watch.Bookmark:
+		w.reach(e)
 		return w.source.note(w.ctx, next) && handOver()
+	case e.version == w.version && w.changed.Has(e.record.Key):
+		return true
 	}
+	w.reach(e)
 	return w.source.number(w.ctx, next, handOver)
+}
+
+func (t *tap) reach(e apiEvent) {
+	if e.version > t.version {
+		t.changed.Clear()
+	}
+	if e.record != nil {
+		t.changed.Insert(e.record.Key)
+	}
+	t.version, t.deleted = e.version, e.kind == watch.Deleted
 }

@@ -1,11 +1,13 @@
 package dynamiccontroller
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
@@ -15,8 +17,12 @@ import (
 	"github.com/metarelay/metarelay/pkg/selector"
 )
 
-// writeWait bounds how long a write's answer is held for the informers.
-const writeWait = 2 * time.Second
+const (
+	// writeWait bounds how long a write's answer is held for the informers.
+	writeWait = 2 * time.Second
+	// cacheDelay is how long the apiserver's own cache may take to have a write.
+	cacheDelay = 500 * time.Millisecond
+)
 
 // Write is a write that the apiserver has acknowledged.
 type Write struct {
@@ -27,37 +33,81 @@ type Write struct {
 	UID     string
 }
 
-// Settle waits until the resource's handlers have seen a write, and tells the
-// session's listeners so behind its events. It returns a version that includes the write.
+// Settle waits until the resource's handlers have seen a write, and tells the session's listeners
+// so behind its events. It returns a version that includes the write, or 0 if it may not find one.
 func (c *HandlerCenter) Settle(ctx context.Context, session uint64, w Write) (uint64, error) {
-	handlers := c.handlersOf(w.Scope)
-	version := w.Version
-	var after map[string]uint64
-	if version == 0 {
-		var err error
-		if after, version, err = c.versionsIn(ctx, w.Scope, len(handlers) > 0); err != nil {
-			return 0, err
-		}
+	if w.Version != 0 {
+		return c.settleAt(ctx, session, w, nil), nil
 	}
+	after, version, err := c.versionsIn(ctx, w.Scope, len(c.handlersOf(w.Scope)) > 0)
+	if apierrors.IsForbidden(err) {
+		return c.settleUnlisted(ctx, session, w), nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	w.Version = version
+	return c.settleAt(ctx, session, w, after), nil
+}
+
+// Confirm tells a node how far a view must be to have a scope's present state. The caller has checked the node's right to the scope.
+func (c *HandlerCenter) Confirm(stream *exchange.Stream, scope *selector.Selector) error {
+	_, outside := c.targetOf(scope.GVR(), scope.Scope().Namespace)
+	if err := cmp.Or(c.limits.Resource(scope.GVR().GroupResource()), outside); err != nil {
+		return err
+	}
+	present, version, err := c.versionsIn(stream.Context(), scope, true)
+	if err != nil {
+		return err
+	}
+	version = c.settleAt(stream.Context(), stream.Session, Write{Scope: scope, Version: version}, present)
+	stream.Send(&protocol.Confirmed{Version: version, Empty: len(present) == 0})
+	return nil
+}
+
+// settleAt takes a handler to have the write at its version or, if after is given, when it shows those objects.
+func (c *HandlerCenter) settleAt(ctx context.Context, session uint64, w Write, after map[string]uint64) uint64 {
 	ctx, cancel := context.WithTimeout(ctx, writeWait)
 	defer cancel()
-	settled := version
-	for _, h := range handlers {
-		var at uint64
-		err := h.await(ctx, func() bool {
-			if at = h.version; h.resource == nil || at < version && (after == nil || !h.shows(w, after)) {
-				return false
-			}
-			if audience := h.listeners.of(session, w.Scope.InVersion(h.source.api.gvr.Version)); len(audience) > 0 {
-				c.deliver(exchange.Delivery{To: audience, Frame: protocol.Encode(&protocol.Progress{Version: at})})
-			}
-			return true
-		})
+	settled := w.Version
+	for _, h := range c.handlersOf(w.Scope) {
+		at, err := h.settle(ctx, session, w.Scope, func() bool { return h.version >= w.Version || after != nil && h.shows(w, after) })
 		if err == nil {
 			settled = min(settled, at)
 		}
 	}
-	return settled, nil
+	return settled
+}
+
+// settleUnlisted is for a cloud that may no longer list the resource, and has only its running watches to go by.
+func (c *HandlerCenter) settleUnlisted(ctx context.Context, session uint64, w Write) (settled uint64) {
+	cachedBy := time.Now().Add(cacheDelay)
+	ctx, cancel := context.WithTimeout(ctx, bookmarkGrace)
+	defer cancel()
+	for _, h := range c.handlersOf(w.Scope) {
+		signal(h.source.nudge)
+		at, err := h.settle(ctx, session, w.Scope, func() bool { return h.liveness.currentAt.After(cachedBy) || h.history.deleted(w.UID) })
+		if err != nil {
+			return 0
+		}
+		settled = max(settled, at)
+	}
+	return settled
+}
+
+// settle waits until seen says yes, then tells the session's listeners in a scope how far they are.
+func (h *CommonResourceEventHandler) settle(ctx context.Context, session uint64, scope *selector.Selector, seen func() bool) (at uint64, err error) {
+	err = h.await(ctx, func() bool {
+		if h.resource == nil || !seen() {
+			return false
+		}
+		at = h.version
+		if audience := h.listeners.of(session, scope.InVersion(h.source.api.gvr.Version)); len(audience) > 0 {
+			h.center.deliver(exchange.Delivery{To: audience, Frame: protocol.Encode(&protocol.Progress{Version: at})})
+		}
+		return true
+	})
+	return at, err
 }
 
 func (c *HandlerCenter) handlersOf(scope *selector.Selector) (handlers []*CommonResourceEventHandler) {
@@ -105,14 +155,6 @@ func (h *CommonResourceEventHandler) shows(w Write, after map[string]uint64) boo
 	if len(have) != len(after) || slices.ContainsFunc(have, func(r *record.Record) bool { return after[r.Key] != r.Version }) {
 		return false
 	}
-	if w.UID == "" || len(have) > 0 {
-		return true
-	}
 	// An absent object may be one whose creation is still to come.
-	for _, e := range slices.Backward(h.history.events) {
-		if e.new == nil && e.old != nil && e.old.UID == w.UID {
-			return true
-		}
-	}
-	return false
+	return w.UID == "" || len(have) > 0 || h.history.deleted(w.UID)
 }

@@ -26,7 +26,7 @@ import (
 )
 
 // pieceSize is the most that one Body frame carries.
-const pieceSize = 64 << 10
+const pieceSize = protocol.BodyWindow / 4
 
 const foreignToken = `{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure",` +
 	`"message":"Unauthorized: the token is bound to another node","reason":"Unauthorized","code":401}` + "\n"
@@ -61,7 +61,7 @@ func New(config *rest.Config, limits reach.Limits, center *dynamiccontroller.Han
 
 // Forward answers a node's Request with the apiserver's response.
 func (f *Forwarder) Forward(s *exchange.Stream, request *protocol.Request) error {
-	credit := newCredit(s)
+	credit := newCredit(s, request)
 	outgoing, err := f.prepare(s.Context(), request)
 	if err != nil {
 		return protocol.Unsupported.Because(err.Error())
@@ -151,9 +151,9 @@ func trickles(u *url.URL) bool {
 }
 
 func sendBody(s *exchange.Stream, credit *credit, body io.Reader, trickle bool) error {
-	buffer := make([]byte, pieceSize)
+	buffer := make([]byte, credit.piece)
 	for {
-		if err := credit.await(s.Context(), pieceSize); err != nil {
+		if err := credit.await(s.Context(), credit.piece); err != nil {
 			return err
 		}
 		n, err := body.Read(buffer)
@@ -178,13 +178,18 @@ func sendBody(s *exchange.Stream, credit *credit, body io.Reader, trickle bool) 
 
 // credit is how much more of a body the node has room for.
 type credit struct {
+	piece int64
 	left  atomic.Int64
 	grown chan struct{}
 }
 
-func newCredit(s *exchange.Stream) *credit {
-	c := &credit{grown: make(chan struct{}, 1)}
-	c.left.Store(protocol.BodyWindow)
+func newCredit(s *exchange.Stream, request *protocol.Request) *credit {
+	window := int64(protocol.BodyWindow)
+	if request.Narrow {
+		window = protocol.NarrowWindow
+	}
+	c := &credit{piece: window / 4, grown: make(chan struct{}, 1)}
+	c.left.Store(window)
 	s.OnFrame(func(f protocol.Frame) {
 		if more, ok := f.(*protocol.Credit); ok {
 			c.left.Add(int64(more.Bytes))

@@ -32,8 +32,8 @@ func (f *Forwarder) settle(s *exchange.Stream, info *request.RequestInfo, respon
 	}
 	for _, w := range writesOf(info, answer) {
 		version, err := f.center.Settle(s.Context(), s.Session, w)
-		// What the cloud cannot list, no node has a current view of.
-		if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err) || protocol.Unsupported.Is(err) {
+		// No node has a view of what cannot be listed.
+		if apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err) || protocol.Unsupported.Is(err) {
 			continue
 		}
 		if err != nil {

@@ -1,0 +1,50 @@
+package dynamiccontroller
+
+import (
+	"time"
+
+	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+// trustedFor is how long nodes may take a handler for current without being told. Their ages are too low by this at most.
+const trustedFor = watchTimeout*time.Second + lateAfter
+
+// liveness is when a handler's watch was last known to be current.
+type liveness struct {
+	currentAt time.Time
+	overdue   <-chan time.Time
+	// behind says that the listeners have been told.
+	behind bool
+}
+
+func (h *CommonResourceEventHandler) confirm(currentAt time.Time) {
+	if currentAt.Before(h.liveness.currentAt) {
+		return
+	}
+	left := time.Until(currentAt.Add(trustedFor))
+	wasBehind := h.liveness.behind
+	h.liveness = liveness{currentAt: currentAt, overdue: time.After(left), behind: left <= 0}
+	if wasBehind && !h.liveness.behind {
+		h.reportToAll()
+	}
+}
+
+func (h *CommonResourceEventHandler) fallBehind() {
+	h.liveness.behind = true
+	h.reportToAll()
+}
+
+func (h *CommonResourceEventHandler) reportToAll() {
+	for _, g := range h.listeners.groups {
+		h.center.deliver(exchange.Delivery{To: g.appendTo(nil), Frame: protocol.Encode(h.live(g.digest))})
+	}
+}
+
+func (h *CommonResourceEventHandler) live(digest protocol.Digest) *protocol.Live {
+	live := &protocol.Live{Version: h.version, Digest: digest}
+	if h.liveness.behind {
+		live.Lag = uint32(time.Since(h.liveness.currentAt).Seconds())
+	}
+	return live
+}
