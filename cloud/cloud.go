@@ -27,6 +27,7 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/leader"
 	"github.com/metarelay/metarelay/cloud/internal/nodestatus"
 	"github.com/metarelay/metarelay/internal/admin"
+	"github.com/metarelay/metarelay/internal/machine"
 	"github.com/metarelay/metarelay/internal/post"
 	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/messagelayer"
@@ -55,15 +56,17 @@ func Register(ctx context.Context, config Config) (*Relay, error) {
 		return nil, err
 	}
 	host, _ := os.Hostname() // the rest of the name makes it unique
+	on := machine.For(config.Listen)
 	r := &replica{
 		settings: checked, name: host + "_" + strings.ToLower(rand.Text()[:6]),
-		registry: admin.NewRegistry("metarelay_cloud"), layer: messagelayer.New("metarelay-cloud"), office: post.NewOffice(),
+		registry: admin.NewRegistry("metarelay_cloud"), layer: messagelayer.New("metarelay-cloud" + on.LayerSuffix), office: post.NewOffice(),
+		ports: serve.Listeners{Listen: on.Listen},
 	}
 	if err = r.open(ctx); err == nil {
 		err = r.assemble()
 	}
 	if err == nil {
-		err = r.layer.Register()
+		err = on.Register(r.layer)
 	}
 	if err != nil {
 		r.ports.Close()

@@ -23,6 +23,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/uplink"
 	"github.com/metarelay/metarelay/edge/internal/view"
 	"github.com/metarelay/metarelay/internal/admin"
+	"github.com/metarelay/metarelay/internal/machine"
 	"github.com/metarelay/metarelay/internal/post"
 	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/messagelayer"
@@ -44,12 +45,16 @@ func Register(config Config) (*Relay, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &node{settings: checked, registry: admin.NewRegistry("metarelay_edge"), Relay: &Relay{layer: messagelayer.New("metarelay-edge")}}
+	on := machine.For(config.Listen)
+	n := &node{
+		settings: checked, machine: on, ports: serve.Listeners{Listen: on.Listen},
+		registry: admin.NewRegistry("metarelay_edge"), Relay: &Relay{layer: messagelayer.New("metarelay-edge" + on.LayerSuffix)},
+	}
 	if err = n.open(); err == nil {
 		err = n.assemble()
 	}
 	if err == nil {
-		err = n.layer.Register()
+		err = on.Register(n.layer)
 	}
 	if err != nil {
 		n.close()
@@ -61,6 +66,7 @@ func Register(config Config) (*Relay, error) {
 // node is the parts of one node.
 type node struct {
 	*settings
+	machine  machine.Machine
 	registry *prometheus.Registry
 	*Relay
 
@@ -89,7 +95,7 @@ func (n *node) open() (err error) {
 	if n.adminPort, err = n.ports.Open("--admin-listen", n.AdminListen); err != nil {
 		return err
 	}
-	n.store, n.stored, err = store.Open(n.dir.Path("metarelay.db"), n.registry)
+	n.store, n.stored, err = store.Open(n.dir.Path("metarelay.db"), n.registry, n.machine.Committed)
 	return err
 }
 
@@ -127,6 +133,7 @@ func (n *node) assemble() error {
 	}
 	link, err := hub.New(hub.Options{
 		Addresses: n.addresses, NodeName: n.NodeName, Dir: n.dir, Token: n.joinToken, Deliver: toMetaserver.Send, Office: office, Registry: n.registry,
+		Dial: n.machine.Dial,
 	})
 	if err != nil {
 		return err

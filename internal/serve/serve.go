@@ -35,25 +35,28 @@ func CheckAddress(setting, address string) error {
 }
 
 // Listeners opens ports so that all can be closed again if a later step of the start fails.
-type Listeners []net.Listener
+type Listeners struct {
+	Listen func(ctx context.Context, network, address string) (net.Listener, error)
+
+	opened []net.Listener
+}
 
 // Open listens on the address that a setting gave. An empty address gives no listener.
 func (all *Listeners) Open(setting, address string) (net.Listener, error) {
 	if address == "" {
 		return nil, nil
 	}
-	// TCP keep-alives would cost a metered link more than the heartbeats do.
-	l, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", address)
+	l, err := all.Listen(context.Background(), "tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", setting, err)
 	}
-	*all = append(*all, l)
+	all.opened = append(all.opened, l)
 	return l, nil
 }
 
 // Close closes every listener.
 func (all *Listeners) Close() {
-	for _, l := range *all {
+	for _, l := range all.opened {
 		_ = l.Close() // nothing was served on it
 	}
 }

@@ -43,11 +43,9 @@ func refused(err error) bool {
 }
 
 // newClient returns a client that talks only to the pinned cloud, by any name or address.
-func newClient(address, pin string, certificates ...tls.Certificate) *http.Client {
-	// The heartbeats make TCP's keep-alives a waste of a metered link.
-	dialer := &net.Dialer{KeepAlive: -1}
+func (h *Hub) newClient(address, pin string, certificates ...tls.Certificate) *http.Client {
 	transport := &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: dialer.DialContext, DisableKeepAlives: true, DisableCompression: true,
+		Proxy: http.ProxyFromEnvironment, DialContext: h.options.Dial, DisableKeepAlives: true, DisableCompression: true,
 		TLSClientConfig: &tls.Config{
 			MinVersion: tls.VersionTLS13, Certificates: certificates,
 			InsecureSkipVerify: true, //nolint:gosec // VerifyConnection checks the pin instead of the host name
@@ -58,8 +56,8 @@ func newClient(address, pin string, certificates ...tls.Certificate) *http.Clien
 		},
 	}
 	if proxy, _ := transport.Proxy(&http.Request{URL: &url.URL{Scheme: "https", Host: address}}); proxy != nil && proxy.Scheme == "https" {
-		// The proxy's own certificate is checked in the usual way.
-		transport.DialTLSContext = (&tls.Dialer{NetDialer: dialer}).DialContext
+		// The proxy's own certificate is checked in the usual way. The heartbeats make TCP's keep-alives a waste.
+		transport.DialTLSContext = (&tls.Dialer{NetDialer: &net.Dialer{KeepAlive: -1}}).DialContext
 	}
 	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 }
@@ -67,7 +65,7 @@ func newClient(address, pin string, certificates ...tls.Certificate) *http.Clien
 func (h *Hub) dial(ctx context.Context, address string) (*websocket.Conn, error) {
 	node := h.node.Load()
 	ws, response, err := websocket.Dial(ctx, "wss://"+address+protocol.LinkPath, &websocket.DialOptions{ //nolint:bodyclose // Dial closes it
-		HTTPClient: newClient(address, protocol.Pin(node.CA), node.Certificate), Subprotocols: []string{protocol.Subprotocol},
+		HTTPClient: h.newClient(address, protocol.Pin(node.CA), node.Certificate), Subprotocols: []string{protocol.Subprotocol},
 		HTTPHeader: http.Header{protocol.InstanceHeader: {h.instance}},
 	})
 	if err != nil && response != nil {
@@ -91,7 +89,7 @@ func (h *Hub) join(ctx context.Context, address string, token protocol.JoinToken
 		return err
 	}
 	request.Header.Set("Authorization", "Bearer "+token.Text())
-	response, err := newClient(address, token.CA).Do(request)
+	response, err := h.newClient(address, token.CA).Do(request)
 	if errors.Is(err, identity.ErrOtherCloud) {
 		return refusedError("the join token is for another cloud: the server's CA is not the one that the token pins")
 	}

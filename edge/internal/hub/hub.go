@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net"
 	"sync/atomic"
 	"time"
 
@@ -36,6 +37,8 @@ type Options struct {
 	Addresses []string
 	NodeName  string
 	Dir       *datadir.Dir
+	// Dial opens a TCP connection.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Token returns the join token. It is asked only while the node has no identity that the cloud takes.
 	Token func() (protocol.JoinToken, error)
 	// Deliver sends to the metaserver's inbox.

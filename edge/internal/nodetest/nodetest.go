@@ -38,7 +38,7 @@ func emptyPools() {
 // Store returns an empty store that is closed with the test.
 func Store(t *testing.T) *store.Store {
 	t.Helper()
-	s, _, err := store.Open(filepath.Join(t.TempDir(), "test.db"), prometheus.NewRegistry())
+	s, _, err := store.Open(filepath.Join(t.TempDir(), "test.db"), prometheus.NewRegistry(), func() {})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -18,6 +18,7 @@ import (
 type Store struct {
 	// Fixed.
 	path                           string
+	committed                      func()
 	emptied                        chan struct{}
 	commits, failures, corruptions prometheus.Counter
 
@@ -36,12 +37,13 @@ type Store struct {
 const housekeeping = 0
 
 // Open opens or makes the database, and returns the views in it. A corrupt one is set aside.
-func Open(path string, registry prometheus.Registerer) (*Store, []View, error) {
+// committed is called after each transaction, before the next can begin.
+func Open(path string, registry prometheus.Registerer, committed func()) (*Store, []View, error) {
 	counter := func(name, help string) prometheus.Counter {
 		return promauto.With(registry).NewCounter(prometheus.CounterOpts{Name: "metarelay_edge_store_" + name + "_total", Help: help})
 	}
 	s := &Store{
-		path: path, emptied: make(chan struct{}, 1), entries: map[entryKey][]byte{}, unsaved: map[entryKey]struct{}{}, failing: map[int64]error{},
+		path: path, committed: committed, emptied: make(chan struct{}, 1), entries: map[entryKey][]byte{}, unsaved: map[entryKey]struct{}{}, failing: map[int64]error{},
 		commits:     counter("commits", "Transactions committed."),
 		failures:    counter("failures", "Transactions that failed."),
 		corruptions: counter("corruptions", "Corrupt databases that were set aside."),
@@ -131,6 +133,7 @@ func (s *Store) write(writer int64, statements func(*database) error) error {
 	switch {
 	case err == nil:
 		s.commits.Inc()
+		s.committed()
 	case errors.Is(err, ErrLost):
 		return err
 	default:
