@@ -9,11 +9,12 @@ import (
 
 	"github.com/metarelay/metarelay/edge/internal/authn"
 	"github.com/metarelay/metarelay/edge/internal/authz"
+	"github.com/metarelay/metarelay/edge/internal/catalog"
 	"github.com/metarelay/metarelay/edge/internal/contact"
+	"github.com/metarelay/metarelay/edge/internal/datadir"
 	"github.com/metarelay/metarelay/edge/internal/discovery"
 	"github.com/metarelay/metarelay/edge/internal/gate"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
-	"github.com/metarelay/metarelay/edge/internal/view"
 	"github.com/metarelay/metarelay/internal/satoken"
 	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -27,17 +28,17 @@ type access struct {
 	authz   *authz.Authorizer
 	gate    *gate.Gate
 	// views is set before anything runs.
-	views *view.Manager
+	views *catalog.Catalog
 }
 
 func (n *node) loadAccess(up *uplink.Uplink, documents *discovery.Cache, lastOnline time.Time) (*access, error) {
-	key, err := n.dir.Key("callers.key")
+	key, err := n.dir.Key(datadir.CallersKey)
 	if err != nil {
 		return nil, err
 	}
-	scopes := make([]protocol.Scope, len(n.stored))
-	for i, v := range n.stored {
-		scopes[i] = v.Scope
+	var scopes []protocol.Scope
+	for _, v := range n.store.Views.All() {
+		scopes = append(scopes, v.Record().Scope)
 	}
 	a := &access{contact: contact.New(n.store, up, n.OfflineTokenGrace, lastOnline)}
 	a.authz = authz.New(authz.Options{
@@ -69,5 +70,5 @@ func (a *access) podGone(token *satoken.Claims) bool {
 	}
 	// A token's time of issue is rounded down.
 	now, issued := a.contact.Now(), time.Unix(token.IssuedAt+1, 0)
-	return a.views.Gone(view.Sighting{Scope: scope, UID: pod.UID, At: time.Now().Add(issued.Sub(now)), Now: now})
+	return a.views.Gone(catalog.Sighting{Scope: scope, UID: pod.UID, At: time.Now().Add(issued.Sub(now)), Now: now})
 }

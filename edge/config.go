@@ -1,6 +1,7 @@
 package edge
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -20,7 +21,8 @@ import (
 const (
 	defaultCloudPort = "10010"
 	// mostViews leaves the link streams for everything else.
-	mostViews = 3000
+	mostViews   = 3000
+	leastMemory = 1 << 20
 )
 
 // Config is the node's settings. Start from DefaultConfig. Each field is the flag
@@ -47,6 +49,10 @@ type Config struct {
 	ResyncPeriod time.Duration
 	// DiskBudget is in bytes of objects' JSON.
 	DiskBudget int64
+	// MemoryBudget is in bytes, and RefreshBudget in bytes on the link a day. For both, 0 means the default.
+	MemoryBudget, RefreshBudget int64
+	// EncryptionKeyFile, if set, has the key that the data directory is encrypted with.
+	EncryptionKeyFile string
 
 	ConsistentReads   bool
 	OfflineTokenGrace time.Duration
@@ -65,6 +71,7 @@ func DefaultConfig() Config {
 	return Config{
 		DataDir: "/var/lib/metarelay", Listen: "127.0.0.1:10551", AdminListen: "127.0.0.1:10552",
 		ViewIdleTime: 5 * time.Minute, ResyncPeriod: time.Hour, DiskBudget: 512 << 20, OfflineTokenGrace: 30 * 24 * time.Hour,
+		MemoryBudget: 64 << 20, RefreshBudget: 4 << 20,
 		MaxViews: 1024, MaxViewsPerCaller: 512, MaxWatches: 8192, MaxWatchesPerCaller: 2048,
 	}
 }
@@ -83,6 +90,8 @@ func (c Config) Validate() error {
 }
 
 func (c Config) check() (*settings, error) {
+	c.MemoryBudget = cmp.Or(c.MemoryBudget, DefaultConfig().MemoryBudget)
+	c.RefreshBudget = cmp.Or(c.RefreshBudget, DefaultConfig().RefreshBudget)
 	s := &settings{Config: c}
 	errs := []error{checkModules(c.Modules), serve.CheckAddress("--listen", c.Listen), serve.CheckAddress("--admin-listen", c.AdminListen)}
 	fail := func(format string, args ...any) { errs = append(errs, fmt.Errorf(format, args...)) }
@@ -125,13 +134,16 @@ func (c Config) check() (*settings, error) {
 		flag  string
 		value int64
 	}{
-		{"view-idle-time", int64(c.ViewIdleTime)}, {"resync-period", int64(c.ResyncPeriod)}, {"disk-budget", c.DiskBudget},
+		{"view-idle-time", int64(c.ViewIdleTime)}, {"resync-period", int64(c.ResyncPeriod)}, {"disk-budget", c.DiskBudget}, {"refresh-budget", c.RefreshBudget},
 		{"max-views", int64(c.MaxViews)}, {"max-views-per-caller", int64(c.MaxViewsPerCaller)},
 		{"max-watches", int64(c.MaxWatches)}, {"max-watches-per-caller", int64(c.MaxWatchesPerCaller)},
 	} {
 		if positive.value <= 0 {
 			fail("--%s must be positive", positive.flag)
 		}
+	}
+	if c.MemoryBudget < leastMemory {
+		fail("--memory-budget must be at least 1Mi")
 	}
 	if c.MaxViews > mostViews {
 		fail("--max-views must be at most %d", mostViews)

@@ -4,6 +4,7 @@ package edge
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -12,16 +13,19 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/klog/v2"
 
+	"github.com/metarelay/metarelay/edge/internal/catalog"
 	"github.com/metarelay/metarelay/edge/internal/datadir"
 	"github.com/metarelay/metarelay/edge/internal/discovery"
 	"github.com/metarelay/metarelay/edge/internal/hub"
 	"github.com/metarelay/metarelay/edge/internal/linklocal"
+	"github.com/metarelay/metarelay/edge/internal/memory"
 	"github.com/metarelay/metarelay/edge/internal/metaserver"
 	"github.com/metarelay/metarelay/edge/internal/openapi"
+	"github.com/metarelay/metarelay/edge/internal/seal"
+	"github.com/metarelay/metarelay/edge/internal/source"
 	"github.com/metarelay/metarelay/edge/internal/status"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
-	"github.com/metarelay/metarelay/edge/internal/view"
 	"github.com/metarelay/metarelay/internal/admin"
 	"github.com/metarelay/metarelay/internal/machine"
 	"github.com/metarelay/metarelay/internal/post"
@@ -72,7 +76,7 @@ type node struct {
 
 	dir                                       *datadir.Dir
 	store                                     *store.Store
-	stored                                    []store.View
+	memory                                    *memory.Budget
 	ports                                     serve.Listeners
 	securePort, podPort, plainPort, adminPort net.Listener
 	// served are the addresses of the HTTPS endpoint.
@@ -80,7 +84,13 @@ type node struct {
 }
 
 func (n *node) open() (err error) {
-	if n.dir, err = datadir.Open(n.DataDir); err != nil {
+	var key seal.Key
+	if n.EncryptionKeyFile != "" {
+		if key, err = seal.ReadKey(n.EncryptionKeyFile); err != nil {
+			return fmt.Errorf("--encryption-key-file: %w", err)
+		}
+	}
+	if n.dir, err = datadir.Open(n.DataDir, key); err != nil {
 		return err
 	}
 	if n.securePort, err = n.ports.Open("--listen", n.Listen); err != nil {
@@ -95,8 +105,25 @@ func (n *node) open() (err error) {
 	if n.adminPort, err = n.ports.Open("--admin-listen", n.AdminListen); err != nil {
 		return err
 	}
-	n.store, n.stored, err = store.Open(n.dir.Path("metarelay.db"), n.registry, n.machine.Committed)
-	return err
+	n.memory = memory.NewBudget(n.MemoryBudget)
+	n.store, err = store.Open(store.Options{
+		Path: n.dir.Path("metarelay.db"), Key: key, Budget: n.DiskBudget, Memory: n.memory, Registry: n.registry, Committed: n.machine.Committed,
+	})
+	if err != nil {
+		return err
+	}
+	// Only now is it certain that the key is the right one.
+	return n.dir.EncryptSecrets()
+}
+
+// lastOnline is when, by the node's clock, a stored view was last current.
+func (n *node) lastOnline() (last time.Time) {
+	for _, v := range n.store.Views.All() {
+		if currentAt := v.Record().CurrentAt; currentAt.After(last) {
+			last = currentAt
+		}
+	}
+	return last
 }
 
 func (n *node) openPodPort() (err error) {
@@ -133,7 +160,7 @@ func (n *node) assemble() error {
 	}
 	link, err := hub.New(hub.Options{
 		Addresses: n.addresses, NodeName: n.NodeName, Dir: n.dir, Token: n.joinToken, Deliver: toMetaserver.Send, Office: office, Registry: n.registry,
-		Dial: n.machine.Dial,
+		Dial: n.machine.Dial, HasViews: len(n.store.Views.All()) > 0,
 	})
 	if err != nil {
 		return err
@@ -144,42 +171,43 @@ func (n *node) assemble() error {
 	if err != nil {
 		return err
 	}
-	var lastOnline time.Time
-	for _, v := range n.stored {
-		if v.CurrentAt.After(lastOnline) {
-			lastOnline = v.CurrentAt
-		}
-	}
-
+	lastOnline := n.lastOnline()
 	documents := discovery.New(n.store, up)
 	access, err := n.loadAccess(up, documents, lastOnline)
 	if err != nil {
 		return err
 	}
-	views := view.NewManager(view.Options{
-		IdleTime: n.ViewIdleTime, ResyncPeriod: n.ResyncPeriod, DiskBudget: n.DiskBudget,
-		MaxViews: n.MaxViews, MaxViewsPerCaller: n.MaxViewsPerCaller, Held: n.held, AsNode: access.gate.AsNode, Registry: n.registry,
-	}, n.store, n.stored, up, access.authz.Grants())
+	views := catalog.New(catalog.Options{
+		Store: n.store, Memory: n.memory, Uplink: up, Grants: access.authz.Grants(), AsNode: access.gate.AsNode, Held: n.held,
+		IdleTime: n.ViewIdleTime, ResyncPeriod: n.ResyncPeriod, RefreshBudget: n.RefreshBudget,
+		MaxViews: n.MaxViews, MaxViewsPerCaller: n.MaxViewsPerCaller, Registry: n.registry,
+	})
 	access.views = views
+	router := &source.Router{
+		Local: source.NewLocal(views, n.store, n.memory, n.registry), Upstream: source.NewUpstream(up, views), Views: views, Uplink: up, ConsistentReads: n.ConsistentReads,
+	}
+	// They are one check, which probes exclude by its name: a restart mends none of them.
+	health := func() error { return errors.Join(n.store.Health(), link.Health(), views.Health()) }
 	api := metaserver.New(metaserver.Options{
-		Views: views, Gate: access.gate, Discovery: documents, OpenAPI: openapi.New(n.dir), Uplink: up, LastOnline: lastOnline, ConsistentReads: n.ConsistentReads,
+		Source: router, Upstream: router.Upstream, Views: views, Memory: n.memory, Gate: access.gate,
+		Discovery: documents, OpenAPI: openapi.New(n.dir), Uplink: up, LastOnline: lastOnline,
 		MaxWatches: n.MaxWatches, MaxWatchesPerCaller: n.MaxWatchesPerCaller, Registry: n.registry,
 	})
 	secure := func() *http.Server {
 		return &http.Server{Handler: api.Secure(), MaxHeaderBytes: metaserver.MaxHeaderBytes, TLSConfig: &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: certificates.Get}}
 	}
 	plain := &http.Server{Handler: api.Plain(), MaxHeaderBytes: metaserver.MaxHeaderBytes}
-	report := &status.Node{Name: n.NodeName, Addresses: n.addresses, LastOnline: lastOnline, Hub: link, Uplink: up, Store: n.store, Views: views, Certificates: certificates}
+	report := &status.Node{Name: n.NodeName, Addresses: n.addresses, LastOnline: lastOnline, Hub: link, Uplink: up, Health: health, Views: views, Certificates: certificates}
 	report.RegisterMetrics(n.registry)
 	pages := admin.Handler(admin.Options{
 		Registry: n.registry, Pprof: n.Pprof,
-		Healthy: []admin.Check{{Name: "store", Probe: n.store.Health}}, Ready: []admin.Check{{Name: "joined", Probe: link.Joined}},
+		Healthy: []admin.Check{{Name: "store", Probe: health}}, Ready: []admin.Check{{Name: "joined", Probe: link.Joined}},
 	})
 	pages.Handle("GET "+status.Path, report)
 	toHub.Serve(link.Handle, link.Run)
 	toMetaserver.Serve(up.Handle, func(ctx context.Context) error {
 		defer n.close()
-		klog.InfoS("Serving the Kubernetes API", "address", n.securePort.Addr().String(), "views", len(n.stored))
+		klog.InfoS("Serving the Kubernetes API", "address", n.securePort.Addr().String(), "views", views.Count())
 		return serve.All(ctx, n.store.Run, documents.Run, access.run, views.Run, office.Run, report.Run, certificates.Run,
 			serve.On(serve.Gathering(n.securePort, secure())), serve.On(serve.Gathering(n.podPort, secure())),
 			serve.On(n.plainPort, plain), serve.On(n.adminPort, &http.Server{Handler: pages}))

@@ -20,20 +20,26 @@ func Outline(snapshot []*Record) protocol.Hashes {
 	return hashes
 }
 
-// Want is the node's step: which runs it lacks, and what it has instead.
-func Want(held []*Record, outline protocol.Hashes) *protocol.Want {
+// Want is the node's step: which runs it lacks, and what it has instead. held gives the key and the digest of each of its objects.
+func Want(held iter.Seq2[string, protocol.Digest], outline protocol.Hashes) *protocol.Want {
 	want := &protocol.Want{Runs: make([]byte, (len(outline)+7)/8)}
 	theirs, ours := sets.New(outline...), sets.New[uint64]()
-	for _, run := range runs(held) {
-		hash := Digest(run).Hash()
-		ours.Insert(hash)
-		if theirs.Has(hash) {
-			continue
+	var sum protocol.Digest
+	var run protocol.Hashes
+	endRun := func() {
+		ours.Insert(sum.Hash())
+		if !theirs.Has(sum.Hash()) {
+			want.Have = append(want.Have, run...)
 		}
-		for _, r := range run {
-			want.Have = append(want.Have, r.Digest.Hash())
+		sum, run = protocol.Digest{}, run[:0]
+	}
+	for key, digest := range held {
+		sum, run = sum.Plus(digest), append(run, digest.Hash())
+		if protocol.EndsRun(key) {
+			endRun()
 		}
 	}
+	endRun()
 	for i, hash := range outline {
 		if !ours.Has(hash) {
 			want.Runs[i/8] |= 1 << (i % 8)

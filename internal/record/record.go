@@ -30,12 +30,7 @@ type Record struct {
 	Version uint64
 	Digest  protocol.Digest
 
-	// Protobuf is the node's cache of the object in that encoding.
-	Protobuf atomic.Pointer[[]byte]
-
 	metadata atomic.Pointer[Record]
-
-	versionAt, versionEnd int // the quoted resourceVersion's place in JSON
 }
 
 // Parse makes a record of valid JSON, which the caller must not change afterwards.
@@ -68,7 +63,6 @@ func Parse(json []byte) (*Record, error) {
 	}
 	r.Key = Key(r.Namespace, r.Name)
 	r.Node = gjson.Get(text, selector.NodeField).String()
-	r.versionAt, r.versionEnd = version.Index, version.Index+len(version.Raw)
 	var err error
 	if r.Version, err = ParseVersion(version.Str); err != nil {
 		return nil, fmt.Errorf("object %q: %w", r.Key, err)
@@ -93,9 +87,10 @@ func Key(namespace, name string) string {
 	return namespace + "/" + name
 }
 
-// At returns the JSON with another resourceVersion, as a DELETED event carries it.
-func (r *Record) At(version uint64) []byte {
-	return slices.Concat(r.JSON[:r.versionAt], []byte(`"`+strconv.FormatUint(version, 10)+`"`), r.JSON[r.versionEnd:])
+// At returns an object's JSON with another resourceVersion, as a DELETED event carries it.
+func At(json []byte, version uint64) []byte {
+	old := gjson.GetBytes(json, "metadata.resourceVersion")
+	return slices.Concat(json[:old.Index], []byte(`"`+strconv.FormatUint(version, 10)+`"`), json[old.Index+len(old.Raw):])
 }
 
 // Metadata returns the object with nothing but its type and its metadata, and nil for no record.
@@ -126,11 +121,6 @@ func (r *Record) Size() int {
 // Sort puts records in key order.
 func Sort(records []*Record) {
 	slices.SortFunc(records, func(a, b *Record) int { return cmp.Compare(a.Key, b.Key) })
-}
-
-// Search finds a key, or its place, among sorted records.
-func Search(records []*Record, key string) (int, bool) {
-	return slices.BinarySearchFunc(records, key, func(r *Record, key string) int { return cmp.Compare(r.Key, key) })
 }
 
 // Digest returns the digest of a set of records.

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 const pod = `{"kind":"Pod","data":{"metadata":{"name":"decoy"}},"metadata":{"annotations":{"resourceVersion":"1"},"name":"w\u00e9b","namespace":"shop",` +
@@ -19,7 +21,7 @@ func TestParseReadsOnlyTheObjectsOwnMetadata(t *testing.T) {
 	if err != nil || r.Key != "shop/wéb" || r.UID != "u" || r.Version != 99 || r.Node != "n" || r.Labels["a.b/c"] != "d" {
 		t.Fatalf("got %+v, %v", r, err)
 	}
-	if got, want := string(r.At(100)), strings.Replace(pod, `"99"`, `"100"`, 1); got != want {
+	if got, want := string(At(r.JSON, 100)), strings.Replace(pod, `"99"`, `"100"`, 1); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 	if _, err := Parse([]byte(`{"metadata":{"name":"a","resourceVersion":"abc"}}`)); !errors.Is(err, ErrVersion) {
@@ -50,7 +52,10 @@ func TestComparisonSendsExactlyWhatDiffers(t *testing.T) {
 			outdated += node[name]
 		}
 		held, snapshot := records(node), records(cloud)
-		send, drop := Missing(snapshot, Want(held, Outline(snapshot)))
+		digests := func(yield func(string, protocol.Digest) bool) {
+			_ = slices.ContainsFunc(held, func(r *Record) bool { return !yield(r.Key, r.Digest) })
+		}
+		send, drop := Missing(snapshot, Want(digests, Outline(snapshot)))
 		kept := slices.DeleteFunc(held, func(r *Record) bool { return slices.Contains(drop, r.Digest.Hash()) })
 		if len(send) != differing || len(drop) != outdated || Digest(append(kept, send...)) != Digest(snapshot) {
 			t.Fatalf("sent %d for %d, dropped %d for %d", len(send), differing, len(drop), outdated)

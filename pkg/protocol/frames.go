@@ -112,6 +112,8 @@ type Commit struct {
 	Digest  Digest `cbor:"2,keyasint"`
 	// Drop is the part of Want.Have that the snapshot lacks.
 	Drop Hashes `cbor:"3,keyasint,omitempty"`
+	// Lag is as in Live, for the moment at which the snapshot was taken.
+	Lag uint32 `cbor:"4,keyasint,omitempty"`
 }
 
 // Live says that the view is current at Version, and has this digest there.

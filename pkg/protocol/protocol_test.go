@@ -22,7 +22,7 @@ var scope = Scope{"apps", "v1", "deployments", "shop", "a=b", "metadata.name=c"}
 var frames = []Frame{
 	&Subscribe{Scope: scope, Grant: []byte{1}, Version: 2, Digest: Digest{3, 4}, Floor: 5, Resource: 6, Compare: true, Once: true},
 	&Resource{"Mouse", "Nest", true, true, []Field{{"a", []string{"b"}, "c"}}, []Column{{"a", "b", "c", "d", 1, "e"}}},
-	&Snapshot{true, Hashes{1, 2}}, &Want{[]byte{1}, Hashes{2}}, &Chunk{[][]byte{[]byte("{}")}}, &Commit{1, Digest{2, 3}, Hashes{4}}, &Live{Version: 1, Digest: Digest{2, 3}},
+	&Snapshot{true, Hashes{1, 2}}, &Want{[]byte{1}, Hashes{2}}, &Chunk{[][]byte{[]byte("{}")}}, &Commit{1, Digest{2, 3}, Hashes{4}, 0}, &Live{Version: 1, Digest: Digest{2, 3}},
 	&Put{[]byte("{}")}, &Patch{"a/b", []byte{1}, 2}, &Remove{Key: "a/b", Version: 1}, &Progress{1}, &Poll{},
 	&Review{Token: "t", AsNode: true, Verb: "get", Scope: scope},
 	&Verdict{User: "u", Identity: []byte{1}, Verbs: []string{"get"}, Scope: scope, Grant: []byte{2}, Reason: "r", Audiences: []string{"a"}},
@@ -34,7 +34,7 @@ var frames = []Frame{
 	&Review{Follow: true, Stranger: true}, &Verdict{Tracked: true, Followed: true, Personal: true}, &Hold{Scope: &scope},
 	&Certificate{Signer: 1}, &Certify{Current: []byte{1}},
 	&Subscribe{Metadata: true, OfferFrom: 1, MaxReplay: 2}, &Offer{1, 2, 3, 4}, &Accept{}, &Live{Lag: 1}, &Remove{More: true},
-	&Confirm{scope, []byte{1}}, &Confirmed{1, true}, &Request{Narrow: true},
+	&Confirm{scope, []byte{1}}, &Confirmed{1, true}, &Request{Narrow: true}, &Commit{Lag: 1},
 }
 
 // The frames in testdata are what released nodes and clouds send. Add to that file, and never change a line.

@@ -205,6 +205,7 @@ type position struct {
 type snapshot struct {
 	position
 	records []*record.Record
+	lag     uint32
 }
 
 // attach makes a listener live if the history leads from the node's position to
@@ -214,7 +215,7 @@ func (h *CommonResourceEventHandler) attach(l *SelectorListener, from position, 
 		now := position{h.version, h.digest(l)}
 		missed, ok := h.history.between(from, now, l)
 		if !ok || !limit.allows(missed) {
-			present = &snapshot{now, h.selected(l)}
+			present = &snapshot{now, h.selected(l), h.lag()}
 			return
 		}
 		for _, m := range missed {

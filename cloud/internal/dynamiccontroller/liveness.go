@@ -42,9 +42,12 @@ func (h *CommonResourceEventHandler) reportToAll() {
 }
 
 func (h *CommonResourceEventHandler) live(digest protocol.Digest) *protocol.Live {
-	live := &protocol.Live{Version: h.version, Digest: digest}
-	if h.liveness.behind {
-		live.Lag = uint32(time.Since(h.liveness.currentAt).Seconds())
+	return &protocol.Live{Version: h.version, Digest: digest, Lag: h.lag()}
+}
+
+func (h *CommonResourceEventHandler) lag() (seconds uint32) {
+	if !h.liveness.behind {
+		return 0
 	}
-	return live
+	return uint32(time.Since(h.liveness.currentAt).Seconds())
 }

@@ -129,7 +129,7 @@ func (s *subscription) refresh(source api, request *protocol.Subscribe) error {
 		return err
 	}
 	records = s.form.of(records)
-	if err := s.send(&snapshot{position{version, record.Digest(records)}, records}); err != nil {
+	if err := s.send(&snapshot{position: position{version, record.Digest(records)}, records: records}); err != nil {
 		return err
 	}
 	s.stream.Send(&protocol.Live{Version: version, Digest: s.position.digest})
@@ -161,7 +161,7 @@ func (h *CommonResourceEventHandler) reach(ctx context.Context, version uint64) 
 
 // send moves the node to a snapshot, sending only what it lacks.
 func (s *subscription) send(to *snapshot) error {
-	commit := &protocol.Commit{Version: to.version, Digest: to.digest}
+	commit := &protocol.Commit{Version: to.version, Digest: to.digest, Lag: to.lag}
 	method := s.center.metrics.byDigest
 	if s.position.version == 0 || s.position.digest != to.digest {
 		record.Sort(to.records)

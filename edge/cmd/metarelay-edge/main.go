@@ -31,6 +31,9 @@ func newCommand(config *edge.Config) *cobra.Command {
 		Short: "Serve the Kubernetes API to the pods of an edge node, online and offline",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if config.MemoryBudget == 0 || config.RefreshBudget == 0 {
+				return errors.New("--memory-budget and --refresh-budget must be positive")
+			}
 			relay, err := edge.Register(*config)
 			if err != nil {
 				return err
@@ -54,7 +57,10 @@ func newCommand(config *edge.Config) *cobra.Command {
 	flags.DurationVar(&config.ViewIdleTime, "view-idle-time", config.ViewIdleTime, "how long a view stays live without a reader")
 	flags.DurationVar(&config.ResyncPeriod, "resync-period", config.ResyncPeriod, "each view is checked after between one and two of these")
 	flags.Var((*byteSize)(&config.DiskBudget), "disk-budget", "most JSON that all views together may hold")
-	flags.BoolVar(&config.ConsistentReads, "consistent-reads", false, "while connected, send reads without a resourceVersion to the apiserver")
+	flags.Var((*byteSize)(&config.MemoryBudget), "memory-budget", "most memory for the views' indexes, histories and cached objects")
+	flags.Var((*byteSize)(&config.RefreshBudget), "refresh-budget", "most bytes a day that refreshing unread views may cost the link")
+	flags.StringVar(&config.EncryptionKeyFile, "encryption-key-file", "", "file with the key that the data directory is encrypted with (default off)")
+	flags.BoolVar(&config.ConsistentReads, "consistent-reads", false, "while connected, have the apiserver confirm each read without a resourceVersion")
 	flags.DurationVar(&config.OfflineTokenGrace, "offline-token-grace", config.OfflineTokenGrace, "how long an outage keeps a token working: from its expiry, or from the start of the outage if it has none")
 	flags.IntVar(&config.MaxViews, "max-views", config.MaxViews, "most views in use at once")
 	flags.IntVar(&config.MaxViewsPerCaller, "max-views-per-caller", config.MaxViewsPerCaller, "most of those that one user has opened")

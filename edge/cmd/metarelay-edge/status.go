@@ -85,7 +85,11 @@ func printStatus(to io.Writer, r status.Report) error {
 	views := [][]string{{"VIEW", "STATE", "OBJECTS", "SIZE", "AGE", "READERS", "PROBLEM"}}
 	for _, v := range r.Views {
 		size := resource.NewQuantity((v.Bytes+1023)/1024*1024, resource.BinarySI)
-		views = append(views, []string{readable(v.Scope), v.State, strconv.Itoa(v.Objects), size.String(), command.Age(v.CurrentAt), strconv.Itoa(v.Readers), cmp.Or(v.Problem, "-")})
+		scope := readable(v.Scope)
+		if v.Metadata {
+			scope += " (metadata)"
+		}
+		views = append(views, []string{scope, v.State, strconv.Itoa(v.Objects), size.String(), command.Age(v.CurrentAt), strconv.Itoa(v.Readers), cmp.Or(v.Problem, "-")})
 	}
 	return command.PrintTable(to, slices.Concat(head, [][]string{nil}, views))
 }

@@ -120,7 +120,7 @@ func (t *Tracker) Lost() error {
 	switch {
 	case link.Online() && link.Cluster == uplink.ClusterDown:
 		return ErrClusterDown
-	case !t.uplink.Promising():
+	case !t.uplink.OnlineOrStarting():
 		return uplink.ErrOffline
 	}
 	return nil
@@ -133,7 +133,7 @@ func (t *Tracker) IsLost() bool { return t.Lost() != nil }
 func (t *Tracker) Await(ctx context.Context) error {
 	for {
 		link, changed := t.uplink.State()
-		if reaches(link) {
+		if link.Reaches() {
 			return ctx.Err()
 		}
 		select {
@@ -144,14 +144,12 @@ func (t *Tracker) Await(ctx context.Context) error {
 	}
 }
 
-func reaches(link uplink.State) bool { return link.Online() && link.Cluster != uplink.ClusterDown }
-
 // Outage returns the present, and whether that is in an outage.
 func (t *Tracker) Outage() (offline.Outage, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	link := t.observe()
-	return offline.Outage{Reached: t.reached, Began: t.began, Now: t.now(), Grace: t.grace}, !reaches(link)
+	return offline.Outage{Reached: t.reached, Began: t.began, Now: t.now(), Grace: t.grace}, !link.Reaches()
 }
 
 // Answered notes that the apiserver has just answered.
@@ -172,9 +170,9 @@ func (t *Tracker) observe() uplink.State {
 		t.ahead = time.Now().Round(0).Sub(now)
 	}
 	switch {
-	case reaches(link) && (link.Cluster == uplink.ClusterUp || time.Since(t.sessionSince) > greetingWait):
+	case link.Reaches() && (link.Cluster == uplink.ClusterUp || time.Since(t.sessionSince) > greetingWait):
 		t.reached, t.began = now, time.Time{}
-	case reaches(link) || !t.began.IsZero():
+	case link.Reaches() || !t.began.IsZero():
 	case link.Online():
 		t.reached, t.began = now, now
 	default:

@@ -1,5 +1,5 @@
 // Package datadir owns the node's data directory: that one process has it, that
-// it is private, and that a small file in it is either whole or absent.
+// it is private, that a small file in it is either whole or absent, and that keys are encrypted if they can be.
 package datadir
 
 import (
@@ -10,17 +10,26 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/edge/internal/seal"
 )
 
 // Dir is a locked data directory.
 type Dir struct {
 	path string
 	lock *os.File
+	key  seal.Key
 }
 
-// Open makes the directory if it is missing, and locks it until Close or the process's end.
-func Open(path string) (*Dir, error) {
-	d := &Dir{path: path}
+// Open makes the directory if it is missing, and locks it until Close or the process's end. One that
+// has been used before may be read-only. If its secrets need another key, it is refused and not changed.
+func Open(path string, key seal.Key) (*Dir, error) {
+	d := &Dir{path: path, key: key}
+	if err := d.checkKey(); err != nil {
+		return nil, fmt.Errorf("cannot open the data directory %s: %w", path, err)
+	}
 	err := os.MkdirAll(path, 0o700)
 	if err == nil {
 		const writeAndSearch = 3
@@ -30,7 +39,10 @@ func Open(path string) (*Dir, error) {
 		d.lock, err = os.OpenFile(d.Path("lock"), os.O_RDWR|os.O_CREATE, 0o600)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot write to the data directory %s: %w", path, err)
+		var unused error
+		if d.lock, unused = os.Open(d.Path("lock")); unused != nil {
+			return nil, fmt.Errorf("cannot write to the data directory %s: %w", path, err)
+		}
 	}
 	if err := syscall.Flock(int(d.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
 		d.Close()
@@ -54,6 +66,11 @@ func (d *Dir) Path(name string) string { return filepath.Join(d.path, name) }
 
 // Read returns nil for a file that does not exist.
 func (d *Dir) Read(name string) ([]byte, error) {
+	content, err := d.readFile(name)
+	return d.decrypt(name, content), err
+}
+
+func (d *Dir) readFile(name string) ([]byte, error) {
 	content, err := os.ReadFile(d.Path(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -68,7 +85,7 @@ func (d *Dir) Write(name string, content []byte) error {
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(content)
+	_, err = file.Write(d.encrypt(name, content))
 	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return errors.Join(err, os.Remove(temporary))
 	}
@@ -91,5 +108,8 @@ func (d *Dir) Key(name string) ([]byte, error) {
 	}
 	key = make([]byte, size)
 	rand.Read(key)
-	return key, d.Write(name, key)
+	if err := d.Write(name, key); err != nil {
+		klog.ErrorS(err, "Cannot store a new key; the next start will have another", "file", name)
+	}
+	return key, nil
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/metarelay/metarelay/edge/internal/seal"
 )
 
 func TestOnlyADirectoryThatNobodyElseUsesIsMadePrivate(t *testing.T) {
@@ -15,7 +17,7 @@ func TestOnlyADirectoryThatNobodyElseUsesIsMadePrivate(t *testing.T) {
 		if shared {
 			err = errors.Join(err, os.WriteFile(filepath.Join(path, "theirs"), nil, 0o600))
 		}
-		dir, failed := Open(path)
+		dir, failed := Open(path, seal.Key{})
 		if err := errors.Join(err, failed); err != nil {
 			t.Fatal(err)
 		}

@@ -104,7 +104,7 @@ func (c *Cache) Empty() bool {
 // Refresh has the copy compared with the cluster, and waits briefly for that. With
 // no copy, it waits for as long as the link lives.
 func (c *Cache) Refresh(ctx context.Context) error {
-	if !c.uplink.Promising() {
+	if !c.uplink.OnlineOrStarting() {
 		return uplink.ErrOffline
 	}
 	c.mu.Lock()

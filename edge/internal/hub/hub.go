@@ -41,6 +41,8 @@ type Options struct {
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Token returns the join token. It is asked only while the node has no identity that the cloud takes.
 	Token func() (protocol.JoinToken, error)
+	// HasViews says that the node has something to serve, even without an identity.
+	HasViews bool
 	// Deliver sends to the metaserver's inbox.
 	Deliver func(uplink.Inbound)
 	// Office gets the messages for a host's modules.
@@ -56,6 +58,8 @@ type Hub struct {
 	count    func(received, sent int)
 	dropped  func(link.DropReason)
 	unread   *semaphore.Weighted
+	// damage is why a node that had joined started without an identity.
+	damage error
 
 	// Owned by Run.
 	lastSession uint64
@@ -73,18 +77,26 @@ type session struct {
 	stop context.CancelCauseFunc
 }
 
-// New loads the node's identity, and fails if there is neither that nor a token.
+// New loads the node's identity, and fails if a new node has no token. One that has lost its identity serves on.
 func New(options Options) (*Hub, error) {
-	node, err := identity.Load(options.Dir, options.NodeName)
-	if err != nil {
-		return nil, err
+	node, damage := identity.Load(options.Dir, options.NodeName)
+	if node == nil && damage == nil && options.HasViews {
+		damage = fmt.Errorf("%w: node.crt is missing, so it needs a new join token", identity.ErrDamaged)
 	}
-	if node == nil {
+	switch {
+	case errors.Is(damage, identity.ErrDamaged):
+		klog.ErrorS(damage, "The node serves what it has, and cannot connect until it has joined again")
+	case damage != nil:
+		return nil, damage
+	case node == nil:
 		if _, err := options.Token(); err != nil {
 			return nil, fmt.Errorf("this node has not joined yet: %w", err)
 		}
 	}
-	h := &Hub{options: options, instance: rand.Text(), count: link.CountBytes(options.Registry, "metarelay_edge"), unread: semaphore.NewWeighted(maxUnread)}
+	h := &Hub{
+		options: options, instance: rand.Text(), damage: damage,
+		count: link.CountBytes(options.Registry, "metarelay_edge"), unread: semaphore.NewWeighted(maxUnread),
+	}
 	h.dropped = link.CountDrops(options.Registry, "metarelay_edge")
 	h.node.Store(node)
 	options.Office.Handle(protocol.RivalModule, reportRival())
@@ -100,9 +112,17 @@ func reportRival() post.Handler {
 	}
 }
 
-// Joined returns an error until the node has an identity.
+// Health returns an error while the node lacks an identity that it once had.
+func (h *Hub) Health() error {
+	if h.node.Load() != nil {
+		return nil
+	}
+	return h.damage
+}
+
+// Joined returns an error until the node has had an identity.
 func (h *Hub) Joined() error {
-	if h.node.Load() == nil {
+	if h.node.Load() == nil && h.damage == nil {
 		return errors.New("the node has not joined yet")
 	}
 	return nil
@@ -146,7 +166,7 @@ func (h *Hub) Send(ctx context.Context, controller string, content []byte) error
 	return line.Send(ctx, controller, content)
 }
 
-// Run connects until ctx ends. It fails only if a node without an identity is refused one.
+// Run connects until ctx ends. It fails only if a new node is refused an identity.
 func (h *Hub) Run(ctx context.Context) error {
 	plan := newSchedule(len(h.options.Addresses))
 	for ctx.Err() == nil {
@@ -157,7 +177,7 @@ func (h *Hub) Run(ctx context.Context) error {
 			connected := time.Now()
 			h.serve(ctx, address, ws)
 			next = plan.afterLink(began, connected, time.Now())
-		case h.node.Load() == nil && refused(err):
+		case h.Joined() != nil && refused(err):
 			return fmt.Errorf("cannot join the cloud at %s: %w", address, err)
 		case ctx.Err() == nil:
 			h.report(address, err)
@@ -185,7 +205,7 @@ func (h *Hub) report(address string, err error) {
 func (h *Hub) connect(ctx context.Context, address string) (*websocket.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	var refusal error
+	refusal := h.Health()
 	if h.node.Load() != nil {
 		ws, err := h.dial(ctx, address)
 		if !refused(err) {
@@ -214,10 +234,10 @@ func (h *Hub) serve(ctx context.Context, address string, ws *websocket.Conn) {
 	running, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	announce := func(stalled bool) {
-		h.options.Deliver(uplink.Inbound{State: &uplink.State{Session: s.id, Address: address, Stalled: stalled, Heard: s.conn.Heard()}})
+		h.options.Deliver(uplink.Inbound{State: &uplink.State{Session: s.id, Address: address, Stalled: stalled, Heard: s.conn.Heard(), Arrived: s.conn.Arrived}})
 	}
 	s.stop, s.conn = stop, link.New(ws, link.Options{
-		ReceiveLimit: protocol.MaxDownstream, SendLimit: protocol.MaxUpstream, Count: h.count, Stalled: announce,
+		ReceiveLimit: protocol.MaxDownstream, SendLimit: protocol.MaxUpstream, Count: h.count, Stalled: announce, AsksDelays: true,
 		Receive: func(stream uint64, frame protocol.Encoded) error { return h.receive(running, s, stream, frame) },
 	})
 	s.line = h.options.Office.Open("cloud", func(frame protocol.Encoded) { s.send(protocol.NoticeStream, frame) })
@@ -261,6 +281,6 @@ func (h *Hub) receive(ctx context.Context, s *session, stream uint64, encoded pr
 		}
 		return nil
 	}
-	h.options.Deliver(uplink.Inbound{Stream: stream, Frame: frame, Taken: taken})
+	h.options.Deliver(uplink.Inbound{Stream: stream, Frame: frame, Size: len(encoded), At: time.Now(), Taken: taken})
 	return nil
 }

@@ -21,13 +21,16 @@ import (
 
 const (
 	// keyFile is written before the first join, so a node whose answer was lost asks again as the same node.
-	keyFile = "node.key"
+	keyFile = datadir.NodeKey
 	// certFile holds the node's certificate and the cloud's CA.
 	certFile = "node.crt"
 )
 
 // ErrOtherCloud means that the server's certificate is not from the expected CA.
 var ErrOtherCloud = errors.New("the server is not the cloud that this node trusts")
+
+// ErrDamaged means that the node has joined, but cannot prove it.
+var ErrDamaged = errors.New("the node's identity is damaged")
 
 // Node is the identity of a node that has joined.
 type Node struct {
@@ -38,12 +41,15 @@ type Node struct {
 // Load returns nil if the node has not joined.
 func Load(dir *datadir.Dir, name string) (*Node, error) {
 	chain, err := dir.Read(certFile)
-	if err != nil || chain == nil {
-		return nil, err
+	if err == nil && chain == nil {
+		return nil, nil
 	}
-	node, err := parse(dir, chain)
+	var node *Node
+	if err == nil {
+		node, err = parse(dir, chain)
+	}
 	if err != nil {
-		return nil, fmt.Errorf("the node's identity is damaged (%w): remove %s and join again with a token", err, dir.Path(certFile))
+		return nil, fmt.Errorf("%w (%s or %s: %w): it needs a new join token", ErrDamaged, dir.Path(certFile), keyFile, err)
 	}
 	if joined := node.Certificate.Leaf.Subject.CommonName; joined != name {
 		return nil, fmt.Errorf("the data directory belongs to node %q, not %q: correct --node-name or use another --data-dir", joined, name)

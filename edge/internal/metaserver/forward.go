@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/metarelay/metarelay/edge/internal/source"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -21,8 +22,11 @@ const (
 )
 
 // request is the call as the apiserver will get it, without a body.
-func (c *call) request() *protocol.Request {
-	request := &protocol.Request{Method: c.r.Method, URI: c.r.URL.RequestURI(), Header: map[string][]string{}, Token: c.credential.Token, AsNode: c.credential.AsNode}
+func (c *call) request() *source.Request {
+	request := &source.Request{
+		Request: protocol.Request{Method: c.r.Method, URI: c.r.URL.RequestURI(), Header: map[string][]string{}, Token: c.credential.Token, AsNode: c.credential.AsNode},
+		Client:  "token " + c.credential.Token,
+	}
 	for name, values := range c.r.Header {
 		if protocol.Forwarded(name) {
 			request.Header[name] = values
@@ -35,27 +39,29 @@ func (c *call) request() *protocol.Request {
 // otherwise, where that is given.
 func (c *call) forward(otherwise error) error {
 	request := c.request()
-	metered, client := &meteredBody{ReadCloser: c.r.Body, total: &c.bodyBytes, limit: maxBodies}, "token "+c.credential.Token
-	stranger := c.Gate.Stranger(c.credential)
-	if stranger {
-		metered.total, metered.limit, client = &c.strangerBodyBytes, maxStrangerBodies, "stranger"
+	metered := &meteredBody{ReadCloser: c.r.Body, total: &c.bodyBytes, limit: maxBodies}
+	// All unknown tokens count as one.
+	if c.Gate.Stranger(c.credential) {
+		metered.total, metered.limit, request.Client = &c.strangerBodyBytes, maxStrangerBodies, "stranger"
+		request.Turn = func(ctx context.Context) (func(), error) {
+			return c.Gate.StrangersTurn(ctx, headerSize(c.r)+len(request.Body))
+		}
 	}
 	defer metered.release()
 	var err error
 	if request.Body, err = c.body(metered); err != nil {
 		return err
 	}
-	release, err := c.forwards.Take(client)
-	if err != nil {
-		return err
-	}
-	defer release()
-	response, err := c.roundTrip(request, stranger)
+	response, err := c.Upstream.Send(c.ctx(), request)
 	if err == nil {
-		return c.relay(response)
+		defer response.Close()
+		c.relay(response)
+		return nil
 	}
 	_, sent := errors.AsType[uplink.SentError](err)
 	switch {
+	case errors.Is(err, source.ErrBusy):
+		return err
 	case otherwise != nil:
 		return otherwise
 	case c.r.Method == http.MethodGet || c.r.Method == http.MethodHead:
@@ -66,17 +72,6 @@ func (c *call) forward(otherwise error) error {
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("metarelay did not send this request, and will not: %v", err))
 	}
 	return err
-}
-
-func (c *call) roundTrip(request *protocol.Request, stranger bool) (*uplink.Response, error) {
-	if stranger {
-		done, err := c.Gate.StrangersTurn(c.ctx(), headerSize(c.r)+len(request.Body))
-		if err != nil {
-			return nil, err
-		}
-		defer done()
-	}
-	return c.Uplink.RoundTrip(c.ctx(), c.ctx(), request)
 }
 
 func (c *call) body(from io.ReadCloser) ([]byte, error) {
@@ -99,64 +94,24 @@ func (c *call) body(from io.ReadCloser) ([]byte, error) {
 }
 
 // relay passes an answer on as it comes.
-func (c *call) relay(response *uplink.Response) error {
-	defer response.Close()
-	if len(response.Written) > 0 {
-		// The marks must be made even if the caller leaves: it may have seen enough to read on.
-		if err := c.Views.Written(context.WithoutCancel(c.ctx()), response.Written); err != nil {
-			return apierrors.NewServiceUnavailable(fmt.Sprintf("the apiserver answered %d to this write, but metarelay cannot record that: %v", response.Status, err))
-		}
-	}
+func (c *call) relay(response *source.Response) {
 	c.adoptHeader(response.Response)
 	c.w.WriteHeader(response.Status)
 	client := patientWriter{c.w}
 	streams := c.w.Header().Get("Content-Length") == ""
 	for buffer := make([]byte, 32<<10); !streams || client.flush() == nil; {
-		n, err := response.Read(buffer)
+		n, err := response.Body.Read(buffer)
 		if _, gone := client.Write(buffer[:n]); gone != nil || errors.Is(err, io.EOF) {
 			break
 		}
 		if err != nil {
-			// A clean end would pass a part off as the whole. The server takes this for "close the stream".
-			panic(http.ErrAbortHandler)
+			abort()
 		}
 	}
-	return nil
 }
 
-// fetch makes a request of the node's own as the caller, and returns all of the answer or nothing.
-func (c *call) fetch(ctx context.Context, request *protocol.Request, patience time.Duration) (*protocol.Response, []byte, error) {
-	head, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	guarded, done := c.Uplink.Guard(ctx, 0)
-	defer done()
-	response, err := c.Uplink.RoundTrip(guarded, head, request)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer response.Close()
-	body, err := io.ReadAll(http.MaxBytesReader(nil, io.NopCloser(response), 2*protocol.MaxDownstream))
-	if err == nil && response.Status >= http.StatusInternalServerError {
-		err = fmt.Errorf("the apiserver answered %d", response.Status)
-	}
-	return response.Response, body, err
-}
-
-// preferRemote answers with the apiserver's word if that comes promptly, and says whether it did.
-func (c *call) preferRemote(patience time.Duration) bool {
-	response, body, err := c.fetch(c.ctx(), c.request(), patience)
-	if err != nil {
-		return false
-	}
-	c.passOn(response, body)
-	return true
-}
-
-func (c *call) passOn(response *protocol.Response, body []byte) {
-	c.adoptHeader(response)
-	c.w.Header().Del("Content-Length")
-	c.respond(response.Status, c.w.Header().Get("Content-Type"), [][]byte{body})
-}
+// abort breaks an answer off. A clean end would pass a part off as the whole. The server takes this panic for "close the stream".
+func abort() { panic(http.ErrAbortHandler) }
 
 func (c *call) adoptHeader(response *protocol.Response) {
 	c.answers.WithLabelValues("apiserver").Inc()

@@ -19,8 +19,6 @@ const (
 	MaxHeaderBytes = 2 << 20
 	// maxBodies bounds the bodies of all callers' requests together, and maxStrangerBodies those of unknown tokens.
 	maxBodies, maxStrangerBodies = 32 << 20, 16 << 20
-	// Forwarded requests may last, as `logs -f` does. They leave streams for views and reviews. All unknown tokens count as one.
-	maxForwards, maxForwardsEach = 1024, 256
 )
 
 func headerSize(r *http.Request) int {

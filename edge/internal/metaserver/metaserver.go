@@ -1,5 +1,5 @@
-// Package metaserver is the Kubernetes API as pods on the node see it. It answers
-// reads from views, and forwards what it cannot answer exactly.
+// Package metaserver is the Kubernetes API as pods on the node see it. It owns HTTP alone: it
+// parses requests, has them authorized, asks a source, and streams the answer in the format wanted.
 package metaserver
 
 import (
@@ -14,34 +14,35 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/metarelay/metarelay/edge/internal/authn"
+	"github.com/metarelay/metarelay/edge/internal/catalog"
 	"github.com/metarelay/metarelay/edge/internal/discovery"
 	"github.com/metarelay/metarelay/edge/internal/gate"
+	"github.com/metarelay/metarelay/edge/internal/memory"
 	"github.com/metarelay/metarelay/edge/internal/openapi"
+	"github.com/metarelay/metarelay/edge/internal/source"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
-	"github.com/metarelay/metarelay/edge/internal/view"
 	"github.com/metarelay/metarelay/internal/limit"
 )
 
-// requestTimeout is how long a read waits for its view. The view goes on arriving after that.
-const requestTimeout = time.Minute
-
 // Options are a server's parts and settings.
 type Options struct {
-	Views     *view.Manager
+	Source    source.Source
+	Upstream  *source.Upstream
+	Views     *catalog.Catalog
+	Memory    *memory.Budget
 	Gate      *gate.Gate
 	Discovery *discovery.Cache
 	OpenAPI   *openapi.Cache
 	Uplink    *uplink.Uplink
 	// LastOnline is when the node last heard from the cloud before it started.
-	LastOnline time.Time
-	// ConsistentReads sends reads without a version to the apiserver while the link is up.
-	ConsistentReads                 bool
+	LastOnline                      time.Time
 	MaxWatches, MaxWatchesPerCaller int
 	Registry                        prometheus.Registerer
 }
@@ -49,11 +50,13 @@ type Options struct {
 // Server holds what requests share.
 type Server struct {
 	Options
-	watches    *limit.Slots
-	forwards   *limit.Slots
-	refusals   *prometheus.CounterVec
-	answers    *prometheus.CounterVec
-	refusalLog refusalLog
+	watches *limit.Slots
+	// schemas bounds the OpenAPI documents in memory.
+	schemas     chan struct{}
+	compressors *semaphore.Weighted
+	refusals    *prometheus.CounterVec
+	answers     *prometheus.CounterVec
+	refusalLog  refusalLog
 	// Strangers have a budget of their own, so that they cannot use up the callers'.
 	bodyBytes, strangerBodyBytes atomic.Int64
 }
@@ -67,7 +70,7 @@ func New(options Options) *Server {
 	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "metarelay_edge_watchers", Help: "Open watches."}, func() float64 { return float64(watches.Taken()) })
 	s := &Server{
 		Options: options, refusalLog: newRefusalLog(),
-		watches: watches, forwards: limit.NewSlots("forwarded requests under way", maxForwards, "", maxForwardsEach, ""),
+		watches: watches, schemas: make(chan struct{}, schemasAtOnce), compressors: semaphore.NewWeighted(gzipsAtOnce),
 		refusals: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "metarelay_edge_refusals_total", Help: "Requests that the node itself refused, by status code.",
 		}, []string{"code"}),

@@ -1,33 +1,24 @@
 package metaserver
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
-	"slices"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/metarelay/metarelay/edge/internal/gate"
 	"github.com/metarelay/metarelay/edge/internal/render"
-	"github.com/metarelay/metarelay/edge/internal/view"
+	"github.com/metarelay/metarelay/edge/internal/source"
+	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
 
-const (
-	// futureWait is how long the apiserver waits for a version that it has not reached.
-	futureWait = 3 * time.Second
-	// tableWait is how long the apiserver gets to begin a table before the node renders it.
-	tableWait = 3 * time.Second
-)
-
-// read is a get, list or watch that has its view.
+// read is a get, list or watch that has been parsed.
 type read struct {
 	*call
 	scope   *selector.Selector
@@ -35,8 +26,6 @@ type read struct {
 	// version is the request's resourceVersion, and 0 for none.
 	version uint64
 	pass    *gate.Pass
-	reader  *view.Reader
-	format  *render.Format
 }
 
 func (c *call) read() error {
@@ -56,6 +45,9 @@ func (c *call) read() error {
 	if invalid != nil {
 		return invalid
 	}
+	if _, err := r.continuation(); err != nil && c.info.Verb == "list" && r.options.Continue != "" {
+		return c.forward(apierrors.NewBadRequest("invalid continue token: continue key is not valid: " + err.Error()))
+	}
 	if c.info.Verb == "watch" {
 		done, err := c.watches.Take(c.user)
 		if err != nil {
@@ -64,23 +56,60 @@ func (c *call) read() error {
 		defer done()
 		c.r = c.r.WithContext(r.pass.Lasts)
 	}
-	if err := r.open(); protocol.Unsupported.Is(err) {
-		return c.forward(r.unsupported())
-	} else if err != nil {
+	return r.answer()
+}
+
+func (r *read) answer() error {
+	answer, err := r.ask()
+	if protocol.Unsupported.Is(err) {
+		return r.forward(r.unsupported())
+	}
+	if errors.Is(err, source.ErrNotShown) {
+		return r.forbidden(err.Error())
+	}
+	if err != nil {
 		return err
 	}
-	defer r.reader.Close()
-	if r.format, err = render.Negotiate(c.r, c.info.Verb, r.scope.GVR(), r.reader.Resource); err != nil {
+	defer answer.Close()
+	if answer.Response != nil {
+		r.relay(answer.Response)
+		return nil
+	}
+	format, err := render.Negotiate(r.r, r.info.Verb, r.scope.GVR(), answer.Resource)
+	if err != nil {
 		// The apiserver words some of these in terms of its own insides.
-		return c.forward(err)
+		return r.forward(err)
 	}
-	switch c.info.Verb {
+	switch r.info.Verb {
 	case "get":
-		return r.get()
+		return r.get(answer, format)
 	case "list":
-		return r.list()
+		return r.list(answer, format)
 	}
-	return r.watch()
+	r.watch(answer, format)
+	return nil
+}
+
+func (r *read) ask() (*source.Answer, error) {
+	asked := &source.Read{
+		Scope: r.scope, Caller: r.user, Only: r.pass.Only, Request: r.request(), Version: r.version, Latest: r.options.ResourceVersion == "",
+		Initial: r.options.SendInitialEvents != nil && *r.options.SendInitialEvents, Bookmarks: r.options.AllowWatchBookmarks,
+	}
+	if table, metadata := render.Wants(r.r); table {
+		asked.Form = source.Table
+	} else if metadata {
+		asked.Form = source.Metadata
+	}
+	switch r.info.Verb {
+	case "get":
+		return r.Source.Get(r.ctx(), asked)
+	case "watch":
+		return r.Source.Watch(r.ctx(), asked)
+	}
+	if err := r.paging(asked); err != nil {
+		return nil, err
+	}
+	return r.Source.List(r.ctx(), asked)
 }
 
 // authorizedAsScope is false where a name or a namespace counts otherwise, as under the old /watch/ paths.
@@ -93,25 +122,6 @@ func (r *read) unsupported() error {
 	// A field that the node does not know may be one that the cluster does.
 	if (r.info.Verb == "get" || r.scope.Scope().Fields == "") && r.Views.Holds(r.scope) {
 		return noSuchResource()
-	}
-	return nil
-}
-
-func (r *read) open() (err error) {
-	ctx, cancel := context.WithTimeoutCause(r.ctx(), requestTimeout, errors.New("the data is still on its way to the node"))
-	defer cancel()
-	q := view.Query{Scope: r.scope, Caller: r.user, From: r.pastVersion()}
-	if r.info.Verb == "get" {
-		r.reader, err = r.Views.OpenName(ctx, q)
-	} else {
-		r.reader, err = r.Views.Open(ctx, q)
-	}
-	switch {
-	case err != nil:
-		return err
-	case r.reader.Resource.Namespaced && r.info.Verb == "get" && r.scope.Scope().Namespace == "":
-		r.reader.Close()
-		return protocol.Unsupported.Because("a get of this resource needs a namespace")
 	}
 	return nil
 }
@@ -161,62 +171,56 @@ func (c *call) groupResource() schema.GroupResource {
 	return schema.GroupResource{Group: c.info.APIGroup, Resource: c.info.Resource}
 }
 
-// remote says whether the apiserver has answered a read that the node could only approximate.
-func (r *read) remote() bool {
+// describe counts an answer of the node's, and warns of its age.
+func (r *read) describe(answer *source.Answer) {
+	from := "node"
+	if answer.Confirmed {
+		from = "apiserver"
+	}
+	r.answers.WithLabelValues(from).Inc()
+	if answer.Age.Stale {
+		r.warnStale(answer.Age.CurrentAt)
+	}
+}
+
+func (r *read) get(answer *source.Answer, format *render.Format) error {
+	for item, err := range answer.Objects.All {
+		if err != nil {
+			return r.forward(apierrors.NewInternalError(err))
+		}
+		return r.stream(answer, format, func(out render.Out) error { return format.WriteObject(out, item) })
+	}
+	r.describe(answer)
+	return apierrors.NewNotFound(r.groupResource(), r.info.Name)
+}
+
+// stream answers with what write renders. If that fails before the client has had anything, the apiserver is asked.
+func (r *read) stream(answer *source.Answer, format *render.Format, write func(render.Out) error) error {
+	var to io.Writer
+	end := func() {}
+	defer func() { end() }()
+	out := &body{ctx: r.ctx(), budget: r.Memory, begin: func(last bool, size int) (io.Writer, error) {
+		if to == nil {
+			if !last {
+				size = max(int(answer.Objects.Bytes), size)
+			}
+			r.describe(answer)
+			to, end = r.beginAnswer(http.StatusOK, format.ContentType(), size, last)
+		}
+		return to, nil
+	}}
+	defer out.discard()
+	err := write(out)
+	if err == nil {
+		err = out.flush(true)
+	}
 	switch {
-	case !r.Uplink.Online() || r.pass.Only != nil:
-		return false
-	case r.ConsistentReads && r.options.ResourceVersion == "" && r.options.Continue == "":
-		return r.preferRemote(requestTimeout)
-	}
-	return r.format.IsTable() && r.preferRemote(tableWait)
-}
-
-// reach makes sure that the view is not older than the request's version. If it
-// is, the request is answered otherwise, and reach says so.
-func (r *read) reach() (answered bool, err error) {
-	if r.version == 0 {
-		return false, nil
-	}
-	ctx, cancel := context.WithTimeout(r.ctx(), futureWait)
-	defer cancel()
-	if r.reader.Reach(ctx, r.version) {
-		return false, nil
-	}
-	tooLarge := apierrors.NewTimeoutError(fmt.Sprintf("Too large resource version: %d, current: %d", r.version, r.reader.Version()), 1)
-	tooLarge.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: metav1.CauseTypeResourceVersionTooLarge, Message: "Too large resource version"}}
-	return true, r.forward(tooLarge)
-}
-
-func (r *read) begin() {
-	r.answers.WithLabelValues("node").Inc()
-	if currentAt, stale := r.reader.Stale(); stale {
-		r.warnStale(currentAt)
-	}
-}
-
-func (r *read) get() error {
-	if r.remote() {
-		return nil
-	}
-	if answered, err := r.reach(); answered {
-		return err
-	}
-	found := r.reader.State().From("")
-	if r.pass.Only != nil && (len(found) == 0 || !slices.ContainsFunc(r.pass.Only, func(s *selector.Selector) bool {
-		matcher, err := s.Bind(r.reader.Resource)
-		return err == nil && found[0].In(matcher)
-	})) {
-		return r.forbidden("metarelay does not know of such a right and cannot ask")
-	}
-	r.begin()
-	if len(found) == 0 {
-		return apierrors.NewNotFound(r.groupResource(), r.info.Name)
-	}
-	body, err := r.format.Object(found[0])
-	if err != nil {
+	case err != nil && out.sent:
+		abort()
+	case errors.Is(err, store.ErrGone):
+		return r.forward(store.ErrLost)
+	case err != nil:
 		return r.forward(apierrors.NewInternalError(err))
 	}
-	r.respond(http.StatusOK, r.format.ContentType(), body)
 	return nil
 }

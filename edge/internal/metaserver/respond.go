@@ -1,7 +1,6 @@
 package metaserver
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/klauspost/compress/gzip"
@@ -19,7 +17,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/edge/internal/render"
-	"github.com/metarelay/metarelay/edge/internal/view"
+	"github.com/metarelay/metarelay/edge/internal/snapshot"
+	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -29,6 +28,8 @@ const (
 	stallTimeout = 2 * time.Minute
 	// gzipFrom is the apiserver's threshold.
 	gzipFrom = 128 << 10
+	// gzipsAtOnce bounds the answers that are being compressed, as each takes a megabyte. The others go as they are.
+	gzipsAtOnce = 4
 	// gatherFrom is the size from which fewer writes gain more than their wait loses.
 	gatherFrom = 1 << 20
 )
@@ -58,7 +59,7 @@ func statusOf(err error) metav1.Status {
 		known = apierrors.NewBadRequest(err.Error())
 	case errors.Is(err, protocol.ErrTooLarge):
 		known = apierrors.NewRequestEntityTooLargeError(err.Error())
-	case errors.Is(err, view.ErrExpired) || errors.Is(err, view.ErrUncovered):
+	case errors.Is(err, snapshot.ErrExpired) || errors.Is(err, store.ErrGone):
 		known = apierrors.NewResourceExpired("too old resource version: " + err.Error())
 	default:
 		known = apierrors.NewServiceUnavailable("metarelay cannot answer this: " + err.Error())
@@ -113,26 +114,39 @@ func (c *call) warnStale(currentAt time.Time) {
 	c.w.Header().Set("Warning", fmt.Sprintf(`299 - "metarelay is %s: this answer may be stale (%s)"`, why, age))
 }
 
-var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 64<<10) }}
-
 func (c *call) respond(code int, contentType string, body render.Pieces) {
+	to, end := c.beginAnswer(code, contentType, body.Len(), true)
+	defer end()
+	for _, piece := range body {
+		if _, err := to.Write(piece); err != nil {
+			return
+		}
+	}
+}
+
+// beginAnswer sends the head of an answer whose size is exact, or else a guess.
+func (c *call) beginAnswer(code int, contentType string, size int, exact bool) (to io.Writer, end func()) {
 	header := c.w.Header()
 	header.Set("Content-Type", contentType)
-	if body.Len() > gatherFrom {
-		defer serve.Gather(c.ctx())()
+	to, end = patientWriter{c.w}, func() {}
+	if size > gatherFrom {
+		end = serve.Gather(c.ctx())
 	}
-	var to io.Writer = patientWriter{c.w}
-	if size := body.Len(); size > gzipFrom && c.gzipPays() {
+	if size > gzipFrom && c.gzipPays() && c.compressors.TryAcquire(1) {
 		header.Set("Content-Encoding", "gzip")
 		header.Add("Vary", "Accept-Encoding")
 		packed, _ := gzip.NewWriterLevel(to, gzip.BestSpeed) // the level is valid
-		defer packed.Close()
-		to = packed
-	} else {
+		endGathering := end
+		to, end = packed, func() {
+			_ = packed.Close() // the client has gone
+			c.compressors.Release(1)
+			endGathering()
+		}
+	} else if exact {
 		header.Set("Content-Length", strconv.Itoa(size))
 	}
 	c.w.WriteHeader(code)
-	_ = writePieces(to, body) // the client has gone
+	return to, end
 }
 
 // gzipPays is false for a client on the node itself, where compressing only costs time.
@@ -142,19 +156,6 @@ func (c *call) gzipPays() bool {
 	}
 	local, ok := c.ctx().Value(http.LocalAddrContextKey).(*net.TCPAddr)
 	return ok && !local.IP.IsLoopback() && !local.IP.IsLinkLocalUnicast()
-}
-
-func writePieces(to io.Writer, body render.Pieces) error {
-	buffer, _ := writers.Get().(*bufio.Writer)
-	defer writers.Put(buffer)
-	defer buffer.Reset(nil)
-	buffer.Reset(to)
-	for _, piece := range body {
-		if _, err := buffer.Write(piece); err != nil {
-			return err
-		}
-	}
-	return buffer.Flush()
 }
 
 // patientWriter gives up on a client that has stopped reading, which would hold its data for ever.

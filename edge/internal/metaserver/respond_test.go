@@ -10,6 +10,8 @@ import (
 	"net/http/httptest"
 	"testing"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/metarelay/metarelay/edge/internal/render"
 )
 
@@ -25,7 +27,7 @@ func TestGzipIsUsedForLargeAnswersThatLeaveTheNode(t *testing.T) {
 		ctx := context.WithValue(t.Context(), http.LocalAddrContextKey, &net.TCPAddr{IP: net.ParseIP(c.address)})
 		request, answer, want := httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil), httptest.NewRecorder(), bytes.Repeat([]byte("x"), c.size)
 		request.Header.Set("Accept-Encoding", c.accepts)
-		(&call{w: answer, r: request}).respond(http.StatusOK, "text/plain", render.Pieces{want[:1], want[1:]})
+		(&call{Server: New(Options{Registry: prometheus.NewRegistry()}), w: answer, r: request}).respond(http.StatusOK, "text/plain", render.Pieces{want[:1], want[1:]})
 		var body io.Reader = answer.Body
 		zipped := answer.Header().Get("Content-Encoding") == "gzip"
 		if zipped {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/metarelay/metarelay/edge/internal/memory"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -38,7 +39,9 @@ func emptyPools() {
 // Store returns an empty store that is closed with the test.
 func Store(t *testing.T) *store.Store {
 	t.Helper()
-	s, _, err := store.Open(filepath.Join(t.TempDir(), "test.db"), prometheus.NewRegistry(), func() {})
+	s, err := store.Open(store.Options{
+		Path: filepath.Join(t.TempDir(), "test.db"), Budget: 1 << 30, Memory: memory.NewBudget(64 << 20), Registry: prometheus.NewRegistry(), Committed: func() {},
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -86,7 +89,7 @@ func (c *Cloud) receive(m uplink.Outbound) {
 // Connect begins a connection, without a greeting.
 func (c *Cloud) Connect() {
 	c.session++
-	c.Uplink.Handle(uplink.Inbound{State: &uplink.State{Session: c.session, Heard: time.Now()}})
+	c.Uplink.Handle(uplink.Inbound{State: &uplink.State{Session: c.session, Heard: time.Now(), Arrived: func(uint64) time.Time { return time.Now() }}})
 }
 
 // Greet tells the node of the apiserver, and of a clock that is so far ahead of its own.

@@ -44,6 +44,12 @@ type Entry struct {
 	Body              []byte
 }
 
+// Has says whether there is a file for a document.
+func (c *Cache) Has(path, accept string) bool {
+	_, err := os.Stat(c.dir.Path(fileOf(path, accept)))
+	return err == nil
+}
+
 // Get returns nil for a document that is missing or damaged.
 func (c *Cache) Get(path, accept string) *Entry {
 	content, _ := c.dir.Read(fileOf(path, accept)) // what cannot be read does not decode

@@ -129,6 +129,17 @@ func Negotiate(r *http.Request, verb string, gvr schema.GroupVersionResource, re
 	return nil, refusal
 }
 
+// Wants says, before the resource is known, whether Negotiate is sure to pick a table, or metadata alone.
+func Wants(r *http.Request) (table, metadata bool) {
+	for _, clause := range acceptOf(r) {
+		f := &Format{mediaType: mediaTypeOf(clause), as: clause.Params["as"], asVersion: clause.Params["v"], resource: &protocol.Resource{}}
+		if f.possible(clause) {
+			return f.as == asTable, f.as == asPartial || f.as == asPartialList
+		}
+	}
+	return false, false
+}
+
 func (f *Format) possible(clause goautoneg.Accept) bool {
 	if stream := clause.Params["stream"]; f.mediaType == "" || stream != "" && stream != "watch" {
 		return false

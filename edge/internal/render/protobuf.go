@@ -3,7 +3,6 @@ package render
 import (
 	"encoding/binary"
 	"encoding/json"
-	"fmt"
 	"slices"
 
 	"github.com/tidwall/gjson"
@@ -12,13 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kubejson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/watch"
-
-	"github.com/metarelay/metarelay/internal/record"
 )
 
 // The apiserver's protobuf is a magic number and a runtime.Unknown around the
 // object's message. Envelopes, lists and events are framed here, so that each
-// object's own message is made once and then only copied.
+// object's own message can be cached, and a list is never whole in memory.
 const magic = "k8s\x00"
 
 type message interface{ Marshal() ([]byte, error) }
@@ -31,23 +28,24 @@ func marshalFrom(text []byte, into message) ([]byte, error) {
 }
 
 // message returns an object's message, and the kind that it is of.
-func (f *Format) message(r *record.Record) (schema.GroupVersionKind, []byte, error) {
-	if f.as != "" {
-		encoded, err := marshalFrom(Pieces{[]byte(`{"metadata":`), metadataOf(r.JSON), closing}.join(), &metav1.PartialObjectMetadata{})
-		return f.metaKind(asPartial), encoded, err
+func (f *Format) message(o Object) (schema.GroupVersionKind, []byte, error) {
+	if f.as == "" {
+		encoded, err := o.Protobuf(f.encode)
+		return f.kind(), encoded, err
 	}
-	if cached := r.Protobuf.Load(); cached != nil {
-		return f.kind(), *cached, nil
+	object, err := o.JSON()
+	if err == nil {
+		object, err = marshalFrom(Pieces{[]byte(`{"metadata":`), metadataOf(object), closing}.join(), &metav1.PartialObjectMetadata{})
 	}
+	return f.metaKind(asPartial), object, err
+}
+
+func (f *Format) encode(json []byte) ([]byte, error) {
 	object, ok := newObject(f.kind()).(message)
 	if !ok {
-		return f.kind(), nil, ErrNoSchema
+		return nil, ErrNoSchema
 	}
-	encoded, err := marshalFrom(r.JSON, object)
-	if err == nil {
-		r.Protobuf.Store(&encoded)
-	}
-	return f.kind(), encoded, err
+	return marshalFrom(json, object)
 }
 
 // fieldHead is what precedes a field of this length.
@@ -61,32 +59,51 @@ func stringField(to []byte, number protowire.Number, value string) []byte {
 
 var envelopeTail = stringField(stringField(nil, 3, ""), 4, "")
 
-func envelope(kind schema.GroupVersionKind, raw Pieces) Pieces {
+func envelopeHead(kind schema.GroupVersionKind, length int) []byte {
 	typeMeta := stringField(stringField(nil, 1, kind.GroupVersion().String()), 2, kind.Kind)
-	head := fieldHead(stringField([]byte(magic), 1, string(typeMeta)), 2, raw.Len())
-	return slices.Concat(Pieces{head}, raw, Pieces{envelopeTail})
+	return fieldHead(stringField([]byte(magic), 1, string(typeMeta)), 2, length)
 }
 
-func (f *Format) protobufList(records []*record.Record, meta metav1.ListMeta) (Pieces, error) {
-	encoded, err := meta.Marshal()
+func envelope(kind schema.GroupVersionKind, raw Pieces) Pieces {
+	return slices.Concat(Pieces{envelopeHead(kind, raw.Len())}, raw, Pieces{envelopeTail})
+}
+
+// writeProtobufList goes through the items twice, as the envelope begins with their length.
+func (f *Format) writeProtobufList(out Out, list List) error {
+	const itemsField = 2
+	meta, err := list.Meta.Marshal()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	raw := append(make(Pieces, 0, 2*len(records)+1), stringField(nil, 1, string(encoded)))
-	heads := make([]byte, 0, len(records)*(1+binary.MaxVarintLen32))
-	for _, r := range records {
-		_, item, err := f.message(r)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", r.Key, err)
-		}
-		start := len(heads)
-		heads = fieldHead(heads, 2, len(item))
-		raw = append(raw, heads[start:], item)
+	meta = stringField(nil, 1, string(meta))
+	length := len(meta)
+	err = list.Each(func(o Object) error {
+		return out.Work(f.Memory(o), func() error {
+			_, item, err := f.message(o)
+			length += protowire.SizeTag(itemsField) + protowire.SizeBytes(len(item))
+			return err
+		})
+	})
+	if err != nil {
+		return err
 	}
+	kind := f.gvr.GroupVersion().WithKind(f.resource.ListKind)
 	if f.as != "" {
-		return envelope(f.metaKind(asPartialList), raw), nil
+		kind = f.metaKind(asPartialList)
 	}
-	return envelope(f.gvr.GroupVersion().WithKind(f.resource.ListKind), raw), nil
+	if err := out.Add(Pieces{envelopeHead(kind, length), meta}); err != nil {
+		return err
+	}
+	err = list.Each(func(o Object) error {
+		return out.AddMade(f.Memory(o), func() (Pieces, error) {
+			_, item, err := f.message(o)
+			return Pieces{fieldHead(nil, itemsField, len(item)), item}, err
+		})
+	})
+	if err != nil {
+		return err
+	}
+	return out.Add(Pieces{envelopeTail})
 }
 
 func protobufEvent(kind watch.EventType, object Pieces) Pieces {

@@ -13,8 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/yaml"
-
-	"github.com/metarelay/metarelay/internal/record"
 )
 
 // Pieces is a body as slices to be written in turn. Most are the stored bytes themselves.
@@ -28,11 +26,23 @@ func (p Pieces) Len() (n int) {
 	return n
 }
 
+// From returns what follows the first bytes.
+func (p Pieces) From(offset int) Pieces {
+	for len(p) > 0 && offset >= len(p[0]) {
+		offset, p = offset-len(p[0]), p[1:]
+	}
+	if len(p) == 0 {
+		return nil
+	}
+	return append(Pieces{p[0][offset:]}, p[1:]...)
+}
+
 func (p Pieces) join() []byte { return slices.Concat(p...) }
 
 var (
 	comma    = []byte(",")
 	newline  = []byte("\n")
+	opening  = []byte("{")
 	closing  = []byte("}")
 	eventEnd = []byte("}\n")
 )
@@ -41,26 +51,53 @@ func typeFields(kind schema.GroupVersionKind) string {
 	return fmt.Sprintf(`{"kind":%q,"apiVersion":%q,`, kind.Kind, kind.GroupVersion())
 }
 
-// Object renders the answer to a get.
-func (f *Format) Object(r *record.Record) (Pieces, error) {
-	body, err := f.object(r)
-	if err != nil || f.protobuf() {
-		return body, err
-	}
-	return f.Text(body)
+// Object is an object whose body is read when it is rendered.
+type Object interface {
+	// Size is about the length of the JSON.
+	Size() int
+	JSON() ([]byte, error)
+	// Protobuf returns what encode makes of the JSON, perhaps from an earlier call.
+	Protobuf(encode func(json []byte) ([]byte, error)) ([]byte, error)
 }
 
-func (f *Format) object(r *record.Record) (Pieces, error) {
+// Memory is about what it takes to render an object.
+func (f *Format) Memory(o Object) int64 {
+	times := 2
 	switch {
-	case f.IsTable():
-		return f.table([]*record.Record{r}, metav1.ListMeta{ResourceVersion: strconv.FormatUint(r.Version, 10)})
-	case f.protobuf():
-		kind, message, err := f.message(r)
-		return envelope(kind, Pieces{message}), err
-	case f.as != "":
-		return f.partial(r.JSON), nil
+	case f.mediaType == runtime.ContentTypeYAML:
+		times = 16
+	case f.protobuf() || f.pretty || f.IsTable():
+		times = 4
 	}
-	return Pieces{r.JSON}, nil
+	return int64(times * o.Size())
+}
+
+// WriteObject writes the answer to a get.
+func (f *Format) WriteObject(out Out, o Object) error {
+	return out.AddMade(f.Memory(o), func() (Pieces, error) {
+		body, err := f.object(o, true)
+		if err != nil || f.protobuf() {
+			return body, err
+		}
+		return f.Text(body)
+	})
+}
+
+func (f *Format) object(o Object, withColumns bool) (Pieces, error) {
+	if f.protobuf() {
+		kind, message, err := f.message(o)
+		return envelope(kind, Pieces{message}), err
+	}
+	object, err := o.JSON()
+	switch {
+	case err != nil:
+		return nil, err
+	case f.IsTable():
+		return f.tableOfOne(object, withColumns)
+	case f.as != "":
+		return f.partial(object), nil
+	}
+	return Pieces{object}, nil
 }
 
 func (f *Format) partial(object []byte) Pieces {
@@ -70,61 +107,6 @@ func (f *Format) partial(object []byte) Pieces {
 func metadataOf(object []byte) []byte {
 	found := gjson.GetBytes(object, "metadata")
 	return object[found.Index:][:len(found.Raw)]
-}
-
-// List renders the answer to a list.
-func (f *Format) List(records []*record.Record, meta metav1.ListMeta) (Pieces, error) {
-	if f.protobuf() {
-		return f.protobufList(records, meta)
-	}
-	if f.IsTable() {
-		table, err := f.table(records, meta)
-		if err != nil {
-			return nil, err
-		}
-		return f.Text(table)
-	}
-	head, tail, err := f.listFrame(meta, len(records))
-	if err != nil {
-		return nil, err
-	}
-	body := append(make(Pieces, 0, 2*len(records)+2), head)
-	// An item of a built-in kind does not repeat its type. The comma before the cut is replaced by a brace.
-	typed, opening := []byte(typeFields(f.kind())), []byte(",{")
-	for i, r := range records {
-		item, cut := bytes.CutPrefix(r.JSON, typed)
-		if cut && f.as == "" {
-			body = append(body, opening[max(1-i, 0):], item)
-			continue
-		}
-		if i > 0 {
-			body = append(body, comma)
-		}
-		if f.as != "" {
-			body = append(body, f.partial(r.JSON)...)
-		} else {
-			body = append(body, r.JSON)
-		}
-	}
-	return f.Text(append(body, tail))
-}
-
-func (f *Format) listFrame(meta metav1.ListMeta, items int) (head, tail []byte, err error) {
-	metadata, err := json.Marshal(meta)
-	switch {
-	case f.as != "" && items == 0:
-		return fmt.Appendf(nil, `%s"metadata":%s,"items":null`, typeFields(f.metaKind(asPartialList)), metadata), closing, err
-	case f.as != "":
-		return fmt.Appendf(nil, `%s"metadata":%s,"items":[`, typeFields(f.metaKind(asPartialList)), metadata), []byte("]}"), err
-	case !f.resource.Custom:
-		return fmt.Appendf(nil, `%s"metadata":%s,"items":[`, typeFields(f.gvr.GroupVersion().WithKind(f.resource.ListKind)), metadata), []byte("]}"), err
-	}
-	metadata, err = json.Marshal(struct {
-		Continue  string `json:"continue"`
-		Remaining *int64 `json:"remainingItemCount,omitempty"`
-		Version   string `json:"resourceVersion"`
-	}{meta.Continue, meta.RemainingItemCount, meta.ResourceVersion})
-	return fmt.Appendf(nil, `{"apiVersion":%q,"items":[`, f.gvr.GroupVersion()), fmt.Appendf(nil, `],"kind":%q,"metadata":%s}`, f.resource.ListKind, metadata), err
 }
 
 // Text turns compact JSON into the format's own text.
@@ -149,10 +131,20 @@ func (f *Format) Document(text []byte) (Pieces, error) {
 	return protobufDocument(text)
 }
 
-// Event renders one event of a watch.
-func (f *Format) Event(kind watch.EventType, r *record.Record) (Pieces, error) {
-	object, err := f.object(r)
-	return f.event(kind, object), err
+// WriteEvent writes one event of a watch.
+func (f *Format) WriteEvent(out Out, kind watch.EventType, o Object) error {
+	withColumns := f.takeColumns()
+	return out.AddMade(f.Memory(o), func() (Pieces, error) {
+		object, err := f.object(o, withColumns)
+		return f.event(kind, object), err
+	})
+}
+
+// takeColumns is true for a watch's first event, whose table alone describes the columns.
+func (f *Format) takeColumns() bool {
+	first := !f.headed
+	f.headed = true
+	return first
 }
 
 // ErrorEvent renders the event that ends a watch with a Status.
@@ -186,7 +178,14 @@ func (f *Format) Bookmark(version uint64, endsList bool) (Pieces, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &record.Record{Version: version}
-	r.JSON = text
-	return f.Event(watch.Bookmark, r)
+	object, err := f.object(literal(text), f.takeColumns())
+	return f.event(watch.Bookmark, object), err
 }
+
+// literal is an Object that is at hand.
+type literal []byte
+
+func (l literal) Size() int             { return len(l) }
+func (l literal) JSON() ([]byte, error) { return l, nil }
+
+func (l literal) Protobuf(encode func([]byte) ([]byte, error)) ([]byte, error) { return encode(l) }

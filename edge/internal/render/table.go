@@ -13,7 +13,6 @@ import (
 	kubejson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/util/jsonpath"
 
-	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -26,30 +25,44 @@ type column struct {
 	fill func(object gjson.Result) cell
 }
 
-// table renders what the apiserver's own printers would, as far as that is known here.
-func (f *Format) table(records []*record.Record, meta metav1.ListMeta) (Pieces, error) {
-	columns := f.columns()
-	table := metav1.Table{ListMeta: meta, Rows: make([]metav1.TableRow, len(records))}
+// tableFrame returns the JSON before and after the rows of a table.
+func (f *Format) tableFrame(meta metav1.ListMeta, columns []column) (head, tail []byte, err error) {
+	table := metav1.Table{ListMeta: meta, Rows: []metav1.TableRow{}}
 	table.SetGroupVersionKind(f.metaKind(asTable))
 	for _, c := range columns {
-		if !f.headed {
-			table.ColumnDefinitions = append(table.ColumnDefinitions, c.TableColumnDefinition)
-		}
-	}
-	f.headed = true
-	for i, r := range records {
-		row, object := &table.Rows[i], gjson.ParseBytes(r.JSON)
-		for _, c := range columns {
-			row.Cells = append(row.Cells, c.fill(object))
-		}
-		if f.includeObject == metav1.IncludeObject {
-			row.Object.Raw = r.JSON
-		} else if f.includeObject != metav1.IncludeNone {
-			row.Object.Raw = f.partial(r.JSON).join()
-		}
+		table.ColumnDefinitions = append(table.ColumnDefinitions, c.TableColumnDefinition)
 	}
 	text, err := json.Marshal(table)
-	return Pieces{text}, err
+	tail = []byte("]}")
+	return bytes.TrimSuffix(text, tail), tail, err
+}
+
+// row renders what the apiserver's own printers would, as far as that is known here.
+func (f *Format) row(columns []column, object []byte) ([]byte, error) {
+	var row metav1.TableRow
+	parsed := gjson.ParseBytes(object)
+	for _, c := range columns {
+		row.Cells = append(row.Cells, c.fill(parsed))
+	}
+	if f.includeObject == metav1.IncludeObject {
+		row.Object.Raw = object
+	} else if f.includeObject != metav1.IncludeNone {
+		row.Object.Raw = f.partial(object).join()
+	}
+	return json.Marshal(row)
+}
+
+func (f *Format) tableOfOne(object []byte, withColumns bool) (Pieces, error) {
+	columns := f.columns()
+	row, err := f.row(columns, object)
+	if err != nil {
+		return nil, err
+	}
+	if !withColumns {
+		columns = nil
+	}
+	head, tail, err := f.tableFrame(metav1.ListMeta{ResourceVersion: gjson.GetBytes(object, "metadata.resourceVersion").Str}, columns)
+	return Pieces{head, row, tail}, err
 }
 
 func (f *Format) columns() []column {

@@ -5,16 +5,19 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"errors"
 	"net"
 	"slices"
 	"time"
+
+	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/edge/internal/datadir"
 	"github.com/metarelay/metarelay/edge/internal/identity"
 )
 
 const (
-	selfSignedFile = "self-signed.pem"
+	selfSignedFile = datadir.SelfSignedKey
 	// selfSignedCertFile is the certificate alone, for clients to trust.
 	selfSignedCertFile = "self-signed.crt"
 )
@@ -52,9 +55,9 @@ func selfSigned(dir *datadir.Dir, addresses []net.IP) (*tls.Certificate, error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := dir.Write(selfSignedCertFile, identity.CertificatePEM(der)); err != nil {
-		return nil, err
-	}
 	text = slices.Concat(identity.CertificatePEM(der), keyPEM)
-	return parseFor(text, nil), dir.Write(selfSignedFile, text)
+	if err := errors.Join(dir.Write(selfSignedCertFile, identity.CertificatePEM(der)), dir.Write(selfSignedFile, text)); err != nil {
+		klog.ErrorS(err, "Cannot store the self-signed certificate; the next start will have another")
+	}
+	return parseFor(text, nil), nil
 }

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	signedFile = "serving.pem"
+	signedFile = datadir.ServingKey
 	// signerBlock follows the certificate and its key in that file. It has the Sum of the Signer that they are good for.
 	signerBlock = "METARELAY SIGNER"
 )

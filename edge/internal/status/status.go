@@ -14,11 +14,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/metarelay/metarelay/edge/internal/catalog"
 	"github.com/metarelay/metarelay/edge/internal/hub"
 	"github.com/metarelay/metarelay/edge/internal/serving"
-	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
-	"github.com/metarelay/metarelay/edge/internal/view"
 	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/internal/version"
 )
@@ -31,9 +30,9 @@ type Report struct {
 	Node    string `json:"node"`
 	Version string `json:"version"`
 	Link    Link   `json:"link"`
-	// Store says why writes to the database fail, if they do.
-	Store string             `json:"storeProblem,omitempty"`
-	Views []view.Description `json:"views"`
+	// Store says what is wrong with the data directory or its budgets, if anything is.
+	Store string                `json:"storeProblem,omitempty"`
+	Views []catalog.Description `json:"views"`
 }
 
 // Link is the state of the link.
@@ -51,11 +50,12 @@ type Node struct {
 	Name      string
 	Addresses []string
 	// LastOnline is when the node last heard from the cloud before it started.
-	LastOnline   time.Time
-	Hub          *hub.Hub
-	Uplink       *uplink.Uplink
-	Store        *store.Store
-	Views        *view.Manager
+	LastOnline time.Time
+	Hub        *hub.Hub
+	Uplink     *uplink.Uplink
+	// Health says what is wrong with the data directory or its budgets.
+	Health       func() error
+	Views        *catalog.Catalog
 	Certificates serving.Source
 }
 
@@ -68,7 +68,7 @@ func (n *Node) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	report := Report{Node: n.Name, Version: version.Get(), Link: n.link(), Views: n.Views.Describe()}
-	if err := n.Store.Health(); err != nil {
+	if err := n.Health(); err != nil {
 		report.Store = err.Error()
 	}
 	w.Header().Set("Content-Type", "application/json")

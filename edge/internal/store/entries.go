@@ -1,12 +1,13 @@
 package store
 
 import (
-	"context"
 	"database/sql"
-	"time"
-)
+	"encoding/json"
+	"maps"
+	"sync"
 
-const retryEvery = 2 * time.Second
+	"k8s.io/apimachinery/pkg/util/sets"
+)
 
 // Kind names one of the small tables.
 type Kind string
@@ -17,6 +18,7 @@ const (
 	Callers   Kind = "caller"
 	Rights    Kind = "right"
 	Node      Kind = "node"
+	CatchUps  Kind = "catch-up"
 )
 
 type entryKey struct {
@@ -24,22 +26,61 @@ type entryKey struct {
 	key  string
 }
 
-func (s *Store) readEntries() error {
-	return s.each("SELECT kind, key, value FROM entries", func(rows *sql.Rows) error {
-		var key entryKey
-		var value []byte
-		err := rows.Scan(&key.kind, &key.key, &value)
-		s.entries[key] = value
-		return err
+// storedEntry is sealed as a whole, since a key may say as much as its value.
+type storedEntry struct {
+	Key   []byte `json:"key"`
+	Value []byte `json:"value"`
+}
+
+// entries is the small tables, which are all in memory too.
+type entries struct {
+	disk *disk
+
+	mu      sync.Mutex
+	values  map[entryKey][]byte
+	unsaved sets.Set[entryKey]
+}
+
+func readEntries(c *connection, with codec) (values map[entryKey][]byte, damage, err error) {
+	values = map[entryKey][]byte{}
+	damage, err = c.survivors("SELECT kind, value FROM entries", func(rows *sql.Rows) error {
+		var kind Kind
+		var sealed []byte
+		if err := rows.Scan(&kind, &sealed); err != nil {
+			return err
+		}
+		text, err := with.key.Open(sealed, []byte(kind))
+		if err != nil {
+			return err
+		}
+		var e storedEntry
+		if err := json.Unmarshal(text, &e); err != nil {
+			return err
+		}
+		values[entryKey{kind, string(e.Key)}] = e.Value
+		return nil
 	})
+	return values, damage, err
+}
+
+// putEntry deletes the entry if value is nil.
+func (t *tx) putEntry(key entryKey, value []byte) error {
+	name := t.key.Name([]byte(key.key))[:16]
+	if value == nil {
+		_, err := t.exec("DELETE FROM entries WHERE kind = ? AND key = ?", string(key.kind), name)
+		return err
+	}
+	text, err := json.Marshal(storedEntry{[]byte(key.key), value})
+	if err == nil {
+		_, err = t.exec("REPLACE INTO entries VALUES (?, ?, ?)", string(key.kind), name, t.key.Seal(text, []byte(key.kind)))
+	}
+	return err
 }
 
 // Entries returns a small table.
-func (s *Store) Entries(kind Kind) map[string][]byte {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (e *entries) Entries(kind Kind) map[string][]byte {
 	table := map[string][]byte{}
-	for key, value := range s.entries {
+	for key, value := range e.all() {
 		if key.kind == kind {
 			table[key.key] = value
 		}
@@ -47,73 +88,55 @@ func (s *Store) Entries(kind Kind) map[string][]byte {
 	return table
 }
 
+func (e *entries) all() map[entryKey][]byte {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return maps.Clone(e.values)
+}
+
 // Save changes entries of a small table; nil deletes one. If the disk does not
 // allow that now, it is done when it does.
-func (s *Store) Save(kind Kind, changes map[string][]byte) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (e *entries) Save(kind Kind, changes map[string][]byte) {
+	e.mu.Lock()
 	for name, value := range changes {
 		key := entryKey{kind, name}
-		if delete(s.entries, key); value != nil {
-			s.entries[key] = value
+		delete(e.values, key)
+		if value != nil {
+			e.values[key] = value
 		}
-		s.unsaved[key] = struct{}{}
+		e.unsaved.Insert(key)
 	}
-	s.flush()
+	e.mu.Unlock()
+
+	e.disk.writing.Lock()
+	defer e.disk.writing.Unlock()
+	_ = e.flush() // the store's health reports it
 }
 
-// Run repeats the housekeeping that failed, until ctx ends.
-func (s *Store) Run(ctx context.Context) error {
-	retry := time.NewTicker(retryEvery)
-	defer retry.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-retry.C:
-			s.mu.Lock()
-			s.flush()
-			s.mu.Unlock()
-		}
+// flush needs the disk's writing held.
+func (e *entries) flush() error {
+	changes := map[entryKey][]byte{}
+	e.mu.Lock()
+	for key := range e.unsaved {
+		changes[key] = e.values[key]
 	}
-}
-
-// flush reports a failure through Health.
-func (s *Store) flush() {
-	if len(s.unsaved) == 0 && len(s.undropped) == 0 {
-		s.note(housekeeping, nil)
-		return
+	e.unsaved.Clear()
+	e.mu.Unlock()
+	if len(changes) == 0 {
+		return nil
 	}
-	err := s.write(housekeeping, func(db *database) (err error) {
-		for key := range s.unsaved {
-			if value := s.entries[key]; value != nil {
-				_, err = db.exec("REPLACE INTO entries VALUES (?, ?, ?)", string(key.kind), []byte(key.key), value)
-			} else {
-				_, err = db.exec("DELETE FROM entries WHERE kind = ? AND key = ?", string(key.kind), []byte(key.key))
-			}
-			if err != nil {
+	err := e.disk.write(housekeeping, func(t *tx) error {
+		for key, value := range changes {
+			if err := t.putEntry(key, value); err != nil {
 				return err
 			}
 		}
-		return s.dropViews(db)
+		return nil
 	})
 	if err != nil {
-		return
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.unsaved = e.unsaved.Union(sets.KeySet(changes))
 	}
-	if len(s.undropped) > 0 {
-		defer func() { s.note(housekeeping, s.recovering(s.db.compact())) }()
-	}
-	s.undropped = nil
-	clear(s.unsaved)
-}
-
-func (s *Store) dropViews(db *database) error {
-	for _, id := range s.undropped {
-		for _, query := range []string{"DELETE FROM objects WHERE view = ?", "DELETE FROM views WHERE id = ?"} {
-			if _, err := db.exec(query, id); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return err
 }

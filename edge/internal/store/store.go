@@ -1,181 +1,182 @@
-// Package store keeps the node's views, and its small tables, in SQLite. It
-// survives a failing disk and a corrupt file, and says so through Health.
+// Package store owns the node's database: each body once, which view has which, the views'
+// positions, and a few small tables. It encrypts, keeps to the disk budget, and erases what
+// is deleted. It survives a failing disk and a damaged file, and says so through Health.
 package store
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
-	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"k8s.io/klog/v2"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/metarelay/metarelay/edge/internal/memory"
+	"github.com/metarelay/metarelay/edge/internal/seal"
 )
 
-// Store is the database. Its methods take turns.
+const (
+	// upkeepEvery bounds what a power cut takes and, with retiredFor, how long deleted content stays.
+	upkeepEvery = 15 * time.Second
+	// retryEvery takes its place while writes fail.
+	retryEvery = 3 * time.Second
+)
+
+// Options are a store's settings.
+type Options struct {
+	Path string
+	Key  seal.Key
+	// Budget bounds the JSON of all bodies together.
+	Budget   int64
+	Memory   *memory.Budget
+	Registry prometheus.Registerer
+	// Committed is called after each transaction, before the next can begin.
+	Committed func()
+}
+
+// Store is the database.
 type Store struct {
 	// Fixed.
-	path                           string
-	committed                      func()
-	emptied                        chan struct{}
-	commits, failures, corruptions prometheus.Counter
+	Views  *Views
+	Bodies *Bodies
+	*entries
+	disk        *disk
+	corruptions prometheus.Counter
+	rebuilt     chan struct{}
 
-	mu      sync.Mutex
-	db      *database // nil while no new file could be made
-	entries map[entryKey][]byte
-	// Housekeeping that has not been written yet.
-	unsaved   map[entryKey]struct{}
-	undropped []int64
-
-	healthMu sync.Mutex
-	// failing holds the last error of each writer whose last write failed: a view's ID, or housekeeping.
-	failing map[int64]error
+	// leftovers says that an earlier process has left loose bodies.
+	leftovers bool
 }
 
-const housekeeping = 0
-
-// Open opens or makes the database, and returns the views in it. A corrupt one is set aside.
-// committed is called after each transaction, before the next can begin.
-func Open(path string, registry prometheus.Registerer, committed func()) (*Store, []View, error) {
+// Open opens the database. It makes, migrates or encrypts it if need be.
+func Open(options Options) (*Store, error) {
 	counter := func(name, help string) prometheus.Counter {
-		return promauto.With(registry).NewCounter(prometheus.CounterOpts{Name: "metarelay_edge_store_" + name + "_total", Help: help})
+		return promauto.With(options.Registry).NewCounter(prometheus.CounterOpts{Name: "metarelay_edge_store_" + name + "_total", Help: help})
 	}
+	d := &disk{
+		codec: codec{options.Key}, path: options.Path, logBytes: min(max(options.Budget/8, 64<<10), 4<<20), opened: time.Now(), committed: options.Committed,
+		commits: counter("commits", "Transactions committed."), failures: counter("failures", "Transactions that failed."),
+		health: health{failing: map[int64]error{}},
+	}
+	bodies := &Bodies{disk: d, cache: newCache(options.Memory), retired: newRetired(options.Memory.Retired)}
 	s := &Store{
-		path: path, committed: committed, emptied: make(chan struct{}, 1), entries: map[entryKey][]byte{}, unsaved: map[entryKey]struct{}{}, failing: map[int64]error{},
-		commits:     counter("commits", "Transactions committed."),
-		failures:    counter("failures", "Transactions that failed."),
-		corruptions: counter("corruptions", "Corrupt databases that were set aside."),
+		Views:  &Views{disk: d, bodies: bodies, space: &space{budget: options.Budget}, byID: map[int64]*View{}},
+		Bodies: bodies, entries: &entries{disk: d, unsaved: sets.New[entryKey]()}, disk: d,
+		corruptions: counter("corruptions", "Corrupt databases that were replaced."), rebuilt: make(chan struct{}, 1),
 	}
-	views, err := s.start()
-	if corrupt(err) {
-		clear(s.entries)
-		if err = s.setAside(err); err == nil {
-			views, err = s.start()
-		}
-	}
-	if err != nil {
+	d.rebuild = s.rebuild
+	if err := s.open(); err != nil {
 		s.Close()
-		return nil, nil, fmt.Errorf("cannot open the database %s: %w", path, err)
+		return nil, fmt.Errorf("cannot open the database %s: %w", options.Path, err)
 	}
-	return s, views, nil
-}
-
-func (s *Store) start() (views []View, err error) {
-	if s.db, err = openDatabase(s.path); err != nil {
-		return nil, err
-	}
-	if err := s.readEntries(); err != nil {
-		return nil, err
-	}
-	return s.readViews()
+	d.writing.Lock()
+	defer d.writing.Unlock()
+	_ = s.retireLeftovers() // Health reports it, and the upkeep tries again
+	return s, nil
 }
 
 // Close closes the database.
-func (s *Store) Close() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.closeDatabase()
-}
+func (s *Store) Close() { s.disk.close() }
 
-func (s *Store) closeDatabase() {
-	if s.db != nil {
-		if err := s.db.close(); err != nil {
-			klog.ErrorS(err, "Cannot close the database cleanly; nothing committed is lost")
-		}
-		s.db = nil
-	}
-}
-
-// Emptied signals that the database was corrupt and has been replaced by an empty one.
-func (s *Store) Emptied() <-chan struct{} { return s.emptied }
+// Rebuilt signals that the database was corrupt and has been replaced, so that views may be lost.
+func (s *Store) Rebuilt() <-chan struct{} { return s.rebuilt }
 
 // Health returns an error while some write keeps failing.
 func (s *Store) Health() error {
-	s.healthMu.Lock()
-	defer s.healthMu.Unlock()
-	for _, err := range s.failing {
-		return err
+	_, err := s.disk.health.problem()
+	return err
+}
+
+// FailingFor says for how long some write has kept failing.
+func (s *Store) FailingFor() time.Duration {
+	since, err := s.disk.health.problem()
+	if err == nil {
+		return 0
+	}
+	return time.Since(since)
+}
+
+// Run does the upkeep until ctx ends.
+func (s *Store) Run(ctx context.Context) error {
+	tick := time.NewTicker(retryEvery)
+	defer tick.Stop()
+	for ticks := time.Duration(1); ; ticks++ {
+		select {
+		case <-ctx.Done():
+			s.Upkeep(0)
+			return nil
+		case <-tick.C:
+		}
+		due := ticks%(upkeepEvery/retryEvery) == 0
+		if due {
+			s.Bodies.cache.age()
+		}
+		if due || s.Health() != nil {
+			s.Upkeep(retiredFor)
+		}
+	}
+}
+
+// Upkeep repeats the writes that failed, erases the bodies that have been retired for so long, and syncs.
+func (s *Store) Upkeep(retiredFor time.Duration) {
+	d := s.disk
+	once := func(step func() error) func() (bool, error) {
+		return func() (bool, error) { return false, step() }
+	}
+	var failure error
+	for _, step := range []func() (more bool, err error){
+		once(s.mend), once(s.flush), once(s.Views.deleteDropped), once(s.retireLeftovers),
+		// Syncing first keeps a long sweep from delaying it.
+		once(d.sync),
+		func() (bool, error) { return s.Bodies.sweep(retiredFor) },
+		func() (bool, error) { return d.shrink(max(s.Views.space.budget/16, 128<<10)) },
+		once(d.sync),
+	} {
+		// Views get their turns between the transactions.
+		for more := true; more; {
+			var err error
+			d.writing.Lock()
+			more, err = step()
+			d.writing.Unlock()
+			if failure == nil {
+				failure = err
+			}
+		}
+	}
+	if failure != nil && !errors.Is(failure, ErrWrite) {
+		failure = fmt.Errorf("%w: %w", ErrWrite, failure)
+	}
+	d.health.note(upkeep, failure)
+	d.health.note(housekeeping, nil)
+}
+
+// mend takes up a file that has become writable, and rebuilds a damaged one.
+func (s *Store) mend() error {
+	d := s.disk
+	if d.file == nil || d.file.readOnly {
+		if !writable(d.path) {
+			return errReadOnly
+		}
+		if err := d.reopen(func() error { return nil }); err != nil {
+			return err
+		}
+	}
+	if damage := d.damage.Load(); damage != nil {
+		return s.rebuild(*damage, false)
 	}
 	return nil
 }
 
-// Abandon says that a view's failed write will not be tried again.
-func (s *Store) Abandon(view int64) { s.note(view, nil) }
-
-func (s *Store) note(writer int64, err error) {
-	s.healthMu.Lock()
-	defer s.healthMu.Unlock()
-	wasHealthy := len(s.failing) == 0
-	if delete(s.failing, writer); err != nil {
-		s.failing[writer] = err
+func (s *Store) retireLeftovers() error {
+	if !s.leftovers {
+		return nil
 	}
-	if healthy := len(s.failing) == 0; wasHealthy && !healthy {
-		klog.ErrorS(err, "The node serves what it has, and will catch up when it can write again")
-	} else if healthy && !wasHealthy {
-		klog.InfoS("No write to the database is failing any more")
-	}
-}
-
-// ErrWrite marks a write that the disk did not take.
-var ErrWrite = errors.New("cannot write to the node's database")
-
-// write runs one transaction. The caller holds mu.
-func (s *Store) write(writer int64, statements func(*database) error) error {
-	var err error
-	if s.db == nil {
-		s.db, err = openDatabase(s.path)
-	}
-	if err == nil {
-		err = s.recovering(s.db.transact(statements))
-	}
-	switch {
-	case err == nil:
-		s.commits.Inc()
-		s.committed()
-	case errors.Is(err, ErrLost):
+	err := s.disk.write(housekeeping, func(t *tx) error {
+		_, err := t.exec("UPDATE OR REPLACE loose SET staged_by = 0, retired_by = 0, at = 0")
 		return err
-	default:
-		s.failures.Inc()
-		err = fmt.Errorf("%w: %w", ErrWrite, err)
-	}
-	s.note(writer, err)
+	})
+	s.leftovers = err != nil
 	return err
-}
-
-// recovering replaces the database if err says that it is corrupt.
-func (s *Store) recovering(err error) error {
-	if !corrupt(err) {
-		return err
-	}
-	if err := s.setAside(err); err != nil {
-		return err
-	}
-	for key := range s.entries {
-		s.unsaved[key] = struct{}{}
-	}
-	select {
-	case s.emptied <- struct{}{}:
-	default:
-	}
-	return ErrLost
-}
-
-// each calls scan for each row of a query. The caller holds mu.
-func (s *Store) each(query string, scan func(*sql.Rows) error, args ...any) error {
-	if s.db == nil {
-		return ErrLost
-	}
-	rows, err := s.db.conn.QueryContext(context.Background(), query, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := scan(rows); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
 }

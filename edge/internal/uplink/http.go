@@ -4,9 +4,13 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"sync"
 
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
+
+// maxWideWindows bounds what can wait in memory for clients that do not read their forwarded answers.
+const maxWideWindows = 32
 
 // SentError is the failure of a request that may have reached the apiserver.
 type SentError struct{ Err error }
@@ -22,6 +26,9 @@ type Response struct {
 	piece  []byte
 	end    bool
 	owed   uint32 // bytes read, for which the cloud has no credit yet
+	window uint32
+	// release gives the window back.
+	release func()
 }
 
 // RoundTrip forwards a request, once, and waits for the head of its answer until
@@ -29,8 +36,15 @@ type Response struct {
 func (u *Uplink) RoundTrip(ctx, headCtx context.Context, request *protocol.Request) (*Response, error) {
 	guarded, done := u.Guard(headCtx, 0)
 	defer done()
+	response := &Response{ctx: ctx, window: protocol.BodyWindow, release: sync.OnceFunc(func() { u.wideWindows.Add(-1) })}
+	if u.wideWindows.Add(1) > maxWideWindows {
+		response.release()
+		response.window = protocol.NarrowWindow
+	}
+	request.Narrow = response.window == protocol.NarrowWindow
 	s, err := u.Open(guarded, request)
 	if err != nil {
+		response.release()
 		return nil, err
 	}
 	head, err := Expect[*protocol.Response](guarded, s)
@@ -39,12 +53,14 @@ func (u *Uplink) RoundTrip(ctx, headCtx context.Context, request *protocol.Reque
 	}
 	if err != nil {
 		s.Close()
+		response.release()
 		if protocol.Unsupported.Is(err) || protocol.CloudForbidden.Is(err) {
 			return nil, err
 		}
 		return nil, SentError{err}
 	}
-	return &Response{Response: head, ctx: ctx, stream: s}, nil
+	response.Response, response.stream = head, s
+	return response, nil
 }
 
 func (r *Response) Read(into []byte) (int, error) {
@@ -52,7 +68,7 @@ func (r *Response) Read(into []byte) (int, error) {
 		if r.end {
 			return 0, io.EOF
 		}
-		if r.owed >= protocol.BodyWindow/4 {
+		if r.owed >= r.window/4 {
 			r.stream.Send(&protocol.Credit{Bytes: r.owed})
 			r.owed = 0
 		}
@@ -69,4 +85,7 @@ func (r *Response) Read(into []byte) (int, error) {
 }
 
 // Close ends the request.
-func (r *Response) Close() { r.stream.Close() }
+func (r *Response) Close() {
+	r.stream.Close()
+	r.release()
+}

@@ -3,9 +3,14 @@ package uplink
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
+	"time"
 
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
+
+// frameOverhead is what TLS and the WebSocket add to a frame that travels alone.
+const frameOverhead = 28
 
 // Stream is one conversation with the cloud. It ends with its connection.
 type Stream struct {
@@ -14,10 +19,15 @@ type Stream struct {
 	session, id  uint64
 	openingBytes int
 	ready        chan struct{}
+	arrived      func(stream uint64) time.Time
+
+	bytes atomic.Int64
 
 	// Under the uplink's mutex.
 	queue []Inbound
 	lost  bool
+	// unsettled is when the oldest frame came that has been taken since the last call of Settled.
+	unsettled time.Time
 }
 
 // Open sends a stream's first frame. If it fails, nothing was sent.
@@ -26,7 +36,7 @@ func (u *Uplink) Open(ctx context.Context, opening protocol.Frame) (*Stream, err
 	if frame.Size() > protocol.MaxUpstream {
 		return nil, fmt.Errorf("the request is %w of %d bytes", protocol.ErrTooLarge, protocol.MaxUpstream)
 	}
-	if _, changed := u.State(); u.Promising() && !u.Online() {
+	if _, changed := u.State(); u.OnlineOrStarting() && !u.Online() {
 		select {
 		case <-changed:
 		case <-ctx.Done():
@@ -35,7 +45,7 @@ func (u *Uplink) Open(ctx context.Context, opening protocol.Frame) (*Stream, err
 	}
 	s, err := u.add(frame.Size())
 	if err == nil {
-		u.send(Outbound{Session: s.session, Stream: s.id, Frame: frame})
+		s.send(frame)
 	}
 	return s, err
 }
@@ -51,7 +61,7 @@ func (u *Uplink) add(size int) (*Stream, error) {
 	}
 	u.lastStream++
 	u.openingBytes += size
-	s := &Stream{uplink: u, session: u.state.Session, id: u.lastStream, openingBytes: size, ready: make(chan struct{}, 1)}
+	s := &Stream{uplink: u, session: u.state.Session, id: u.lastStream, openingBytes: size, ready: make(chan struct{}, 1), arrived: u.state.Arrived}
 	u.streams[s.id] = s
 	return s, nil
 }
@@ -67,8 +77,41 @@ func (s *Stream) put(m Inbound) {
 }
 
 // Send sends a further frame.
-func (s *Stream) Send(f protocol.Frame) {
-	s.uplink.send(Outbound{Session: s.session, Stream: s.id, Frame: protocol.Encode(f)})
+func (s *Stream) Send(f protocol.Frame) { s.send(protocol.Encode(f)) }
+
+func (s *Stream) send(frame protocol.Encoded) {
+	s.bytes.Add(int64(len(frame) + frameOverhead))
+	s.uplink.send(Outbound{Session: s.session, Stream: s.id, Frame: frame})
+}
+
+// Bytes is about what the frames sent and taken so far have cost on the link.
+func (s *Stream) Bytes() int64 { return s.bytes.Load() }
+
+// Settled says that the frames taken so far have had their effect.
+func (s *Stream) Settled() {
+	s.uplink.mu.Lock()
+	defer s.uplink.mu.Unlock()
+	s.unsettled = time.Time{}
+}
+
+// CurrentAt returns a time before which the cloud had nothing for the stream that has not been settled.
+func (s *Stream) CurrentAt() time.Time {
+	at, u := s.arrived(s.id), s.uplink
+	notAfter := func(limit time.Time) {
+		if !limit.IsZero() && limit.Before(at) {
+			at = limit
+		}
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	notAfter(s.unsettled)
+	if len(s.queue) > 0 {
+		notAfter(s.queue[0].At)
+	}
+	if u.state.Cluster == ClusterDown {
+		notAfter(u.clusterDownAt)
+	}
+	return at
 }
 
 // Ready signals that TryNext may have something new.
@@ -87,6 +130,10 @@ func (s *Stream) TryNext() (protocol.Frame, error) {
 	m := s.queue[0]
 	s.queue[0], s.queue = Inbound{}, s.queue[1:]
 	m.Taken()
+	s.bytes.Add(int64(m.Size + frameOverhead))
+	if s.unsettled.IsZero() {
+		s.unsettled = m.At
+	}
 	if refusal, ok := m.Frame.(*protocol.Refusal); ok {
 		return nil, refusal
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -39,6 +40,8 @@ type State struct {
 	// NameInUse says that the problem is another machine with this node's identity.
 	NameInUse bool
 	Cluster   ClusterStatus
+	// Arrived returns a time before which the cloud sent nothing on a stream of this connection that is still on its way.
+	Arrived func(stream uint64) time.Time
 }
 
 // ClusterStatus is what the cloud has said of the apiserver on this connection.
@@ -54,11 +57,17 @@ const (
 // Online says whether the cloud can be expected to answer.
 func (s State) Online() bool { return s.Session != 0 && !s.Stalled }
 
+// Reaches says whether the apiserver can be expected to answer too.
+func (s State) Reaches() bool { return s.Online() && s.Cluster != ClusterDown }
+
 // Inbound is a message from the hub: a new State, or a frame of the current connection.
 type Inbound struct {
 	State  *State
 	Stream uint64
 	Frame  protocol.Frame
+	// Size is what the frame took on the link, and At when it came.
+	Size int
+	At   time.Time
 	// Taken must be called once, when the frame no longer waits in a queue.
 	Taken func()
 }
@@ -88,6 +97,11 @@ type Uplink struct {
 	streams      map[uint64]*Stream
 	lastStream   uint64
 	openingBytes int
+	// clusterDownAt is when the cloud last said so.
+	clusterDownAt time.Time
+
+	// wideWindows counts the responses that have a full window.
+	wideWindows atomic.Int32
 }
 
 // New returns an uplink that sends to the hub's inbox.
@@ -138,6 +152,9 @@ func (u *Uplink) note(frame protocol.Frame) {
 		if notice.Down {
 			state.Cluster = ClusterDown
 		}
+		if notice.Down && u.state.Cluster != ClusterDown {
+			u.clusterDownAt = time.Now()
+		}
 		if state.Cluster != u.state.Cluster {
 			u.setState(state)
 		}
@@ -181,8 +198,8 @@ func (u *Uplink) Online() bool {
 	return state.Online()
 }
 
-// Promising is Online, or that the node has only just started and is still connecting.
-func (u *Uplink) Promising() bool {
+// OnlineOrStarting is Online, or that the node has only just started and is still connecting.
+func (u *Uplink) OnlineOrStarting() bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	return u.starting || u.state.Online()
@@ -214,7 +231,7 @@ func (u *Uplink) Guard(ctx context.Context, tolerance time.Duration) (context.Co
 		var downSince time.Time
 		for {
 			state, changed := u.State()
-			if u.Promising() {
+			if u.OnlineOrStarting() {
 				downSince = time.Time{}
 			} else if downSince.IsZero() {
 				downSince = time.Now()

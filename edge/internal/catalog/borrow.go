@@ -1,0 +1,59 @@
+package catalog
+
+import (
+	"slices"
+
+	"github.com/metarelay/metarelay/edge/internal/mirror"
+	"github.com/metarelay/metarelay/edge/internal/store"
+)
+
+// borrow answers a get from a view with a selector, or returns nil. Such a view cannot tell
+// that a name is absent, but it can answer for an object that it has.
+func (o *opening) borrow(furthest rank) *Reader {
+	q, online := o.q, o.options.Uplink.OnlineOrStarting()
+	lenders := slices.DeleteFunc(o.index.overlapping(q.Scope, false), func(v *view) bool {
+		return !v.stored() || v.metadata && !q.Metadata || v.rank().compare(furthest) <= 0 || v.behind(q) || online && !v.peek().live()
+	})
+	slices.SortFunc(lenders, func(a, b *view) int { return b.rank().compare(a.rank()) })
+	for _, lender := range lenders {
+		if reader := o.borrowFrom(lender, online); reader != nil {
+			return reader
+		}
+	}
+	return nil
+}
+
+// borrowFrom also stores the answer as a dormant view of its name. Otherwise the next get,
+// after the object has left the lender, could find only an older one.
+func (o *opening) borrowFrom(lender *view, online bool) *Reader {
+	// The name's view is there first, so that no write can pass it by.
+	name := o.obtain(o.q.Scope, lender.metadata)
+	defer o.evictor.forgetIfEmpty(name)
+	leave, joined := name.join(guest, o.q)
+	if !joined {
+		return nil
+	}
+	defer leave()
+	reader, err := o.readAs(lender, guest)
+	if err != nil {
+		return nil
+	}
+	reader.fix()
+	seed, err := reader.seed()
+	if err == nil && len(seed.Objects) == 1 && o.remember(name, seed, online) {
+		return reader
+	}
+	reader.Close()
+	return nil
+}
+
+func (o *opening) remember(name *view, seed *mirror.Seed, online bool) bool {
+	stored := name.record()
+	if stored.Digest == seed.Objects[0].Digest && len(stored.Missed) == 0 {
+		return true
+	}
+	seed.Quiet = store.Quiet{Since: seed.Version}
+	adopted, err := name.replica.TryAdopt(seed, o.evictor.roomFor(name))
+	// An awake view of the name answers for itself. Offline, a node without room still serves what it has.
+	return adopted && (err == nil || !online)
+}

@@ -1,0 +1,164 @@
+package catalog
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/edge/internal/mirror"
+	"github.com/metarelay/metarelay/edge/internal/store"
+)
+
+// evictor takes views off the disk and out of memory.
+type evictor struct {
+	index     *index
+	disk      *store.Views
+	evictions prometheus.Counter
+	// evicting keeps two views that lack room from each evicting for both.
+	evicting sync.Mutex
+}
+
+// drop removes those of the views whose use allows it, and returns how many that was.
+func (e *evictor) drop(why error, allowed func(use) bool, views ...*view) int {
+	var disks []*store.View
+	for _, v := range views {
+		if v.remove(why, allowed) {
+			disks = append(disks, v.replica.Disk)
+		}
+	}
+	if len(disks) > 0 {
+		e.disk.Drop(disks...)
+	}
+	return len(disks)
+}
+
+func unused(u use) bool { return u.readers == 0 && u.life != awake }
+
+// forgetIfEmpty removes a view that never got its first state, and that nobody is fetching.
+func (e *evictor) forgetIfEmpty(v *view) {
+	if !v.held && !v.stored() {
+		e.drop(mirror.ErrAsleep, func(u use) bool { return u.life == dormant && !v.stored() }, v)
+	}
+}
+
+// older returns the views that could answer in a view's place with an older state. They must go when it does.
+func (e *evictor) older(v *view) []*view {
+	group := []*view{v}
+	for i := 0; i < len(group); i++ {
+		changedAt := rank{group[i].record().Epoch, group[i].record().Since}
+		for _, other := range e.index.overlapping(group[i].scope, false) {
+			if other.stored() && other.rank().compare(changedAt) < 0 && !other.peek().live() && !slices.Contains(group, other) {
+				group = append(group, other)
+			}
+		}
+	}
+	return group[1:]
+}
+
+// giveUp removes a view that has outgrown its room. Its watchers go on at the apiserver.
+func (e *evictor) giveUp(v *view) {
+	older := e.older(v)
+	e.evictions.Add(float64(e.drop(mirror.ErrAsleep, unused, older...) + e.drop(mirror.ErrAsleep, whatever, v)))
+}
+
+// leastUsed returns the stored views, the dormant ones first, and each kind by when it was read.
+func (e *evictor) leastUsed() []*view {
+	type entry struct {
+		view   *view
+		awake  bool
+		record *store.Record
+	}
+	var entries []entry
+	for _, v := range e.index.all() {
+		if v.stored() {
+			entries = append(entries, entry{v, v.peek().life == awake, v.record()})
+		}
+	}
+	slices.SortFunc(entries, func(a, b entry) int {
+		switch {
+		case a.awake == b.awake:
+			return a.record.UsedAt.Compare(b.record.UsedAt)
+		case a.awake:
+			return 1
+		}
+		return -1
+	})
+	views := make([]*view, len(entries))
+	for i, e := range entries {
+		views[i] = e.view
+	}
+	return views
+}
+
+// evict frees about so much disk, or nothing if there is not that much to free. With 0 bytes it takes one view.
+func (e *evictor) evict(bytes int64, growing *view, allowed func(use) bool) bool {
+	const leastPerView = 1 << 10
+	e.evicting.Lock()
+	defer e.evicting.Unlock()
+	spare := func(v *view) bool { return v != growing && !v.held && allowed(v.peek()) }
+	var picked []*view
+	var freed int64
+	taken := map[*view]bool{growing: true}
+	for _, candidate := range e.leastUsed() {
+		if freed > 0 && freed >= bytes {
+			break
+		}
+		if taken[candidate] || !spare(candidate) {
+			continue
+		}
+		group := slices.DeleteFunc(append(e.older(candidate), candidate), func(v *view) bool { return taken[v] })
+		if slices.ContainsFunc(group, func(v *view) bool { return !spare(v) }) {
+			continue
+		}
+		for _, v := range group {
+			taken[v] = true
+			picked = append(picked, v)
+			freed += v.record().Bytes + leastPerView
+		}
+	}
+	if freed < bytes {
+		return false
+	}
+	for _, v := range picked {
+		klog.V(1).InfoS("Evicting a view", "scope", v.scope.String(), "bytes", v.record().Bytes)
+	}
+	evicted := e.drop(mirror.ErrAsleep, allowed, picked...)
+	e.evictions.Add(float64(evicted))
+	return evicted > 0
+}
+
+// keepFew makes room in the index for one more view.
+func (e *evictor) keepFew() {
+	for e.index.crowded() && e.evict(0, nil, unused) { //nolint:revive // the condition does it
+	}
+}
+
+// room is what one view may take from the others: the dormant ones, and those that only its own caller has needed.
+type room struct {
+	*evictor
+	growing *view
+}
+
+func (e *evictor) roomFor(v *view) mirror.Room { return room{e, v} }
+
+func (r room) allowed() func(use) bool {
+	caller := r.growing.peek().demand.opener
+	return func(u use) bool {
+		return unused(u) || u.readers == 0 && caller != "" && u.demand.opener == caller && !u.demand.shared
+	}
+}
+
+func (r room) FreeDisk(bytes int64) bool { return r.evict(bytes, r.growing, r.allowed()) }
+
+// FreeMemory cannot wait for a mirror to stop, so it unloads dormant views only.
+func (r room) FreeMemory(bytes int64) (freed bool) {
+	for _, v := range r.leastUsed() {
+		size := v.replica.IndexMemory()
+		if bytes > 0 && size > 0 && v != r.growing && unused(v.peek()) && v.replica.Unload() {
+			bytes, freed = bytes-size, true
+		}
+	}
+	return freed
+}

@@ -1,0 +1,154 @@
+package metaserver
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	"github.com/metarelay/metarelay/edge/internal/memory"
+	"github.com/metarelay/metarelay/edge/internal/render"
+)
+
+const (
+	bufferSize = 64 << 10
+	// Work that takes less memory than smallWork is not counted.
+	smallWork = 128 << 10
+)
+
+var (
+	errClientGone = errors.New("the client has gone")
+	errChanged    = errors.New("an object was rendered differently the second time")
+
+	buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+)
+
+// body is an answer that is written as it is rendered. A client that does not read costs one buffer.
+type body struct {
+	ctx    context.Context
+	budget *memory.Budget
+	// begin is called before each write to the client, and says whether that is the last.
+	begin func(last bool, size int) (io.Writer, error)
+
+	// buffer is nil while it is empty.
+	buffer *[bufferSize]byte
+	filled int
+	// sent says that the client has had something, and torn that this ends inside an object.
+	sent, torn bool
+}
+
+// Add implements render.Out.
+func (b *body) Add(pieces render.Pieces) error {
+	for _, piece := range pieces {
+		for len(piece) > 0 {
+			if err := b.makeRoom(); err != nil {
+				return err
+			}
+			piece = piece[b.fill(piece):]
+		}
+	}
+	return nil
+}
+
+func (b *body) makeRoom() error {
+	if b.filled < bufferSize {
+		return nil
+	}
+	return b.flush(false)
+}
+
+func (b *body) fill(from []byte) int {
+	if b.buffer == nil {
+		b.buffer, _ = buffers.Get().(*[bufferSize]byte)
+	}
+	n := copy(b.buffer[b.filled:], from)
+	b.filled += n
+	return n
+}
+
+// Work implements render.Out.
+func (b *body) Work(memory int64, work func() error) error {
+	if memory < smallWork {
+		return work()
+	}
+	done, err := b.budget.Work(b.ctx, memory)
+	if err != nil {
+		return err
+	}
+	defer done()
+	return work()
+}
+
+// AddMade implements render.Out. A large object stays in memory while its client reads only if the budget
+// has room for that. Otherwise it is made again for each buffer, so slow clients slow nobody down for long.
+func (b *body) AddMade(memory int64, make func() (render.Pieces, error)) error {
+	if memory < smallWork {
+		pieces, err := make()
+		if err != nil {
+			return err
+		}
+		return b.Add(pieces)
+	}
+	for offset, size := 0, -1; offset != size; {
+		if err := b.makeRoom(); err != nil {
+			return err
+		}
+		var held render.Pieces
+		err := b.Work(memory, func() error {
+			pieces, err := make()
+			if err != nil {
+				return err
+			}
+			if size >= 0 && pieces.Len() != size {
+				return errChanged
+			}
+			size, pieces = pieces.Len(), pieces.From(offset)
+			if b.hold(size) {
+				held = pieces
+				return nil
+			}
+			for _, piece := range pieces {
+				offset += b.fill(piece)
+			}
+			return nil
+		})
+		if b.torn = offset > 0 && offset != size; err != nil {
+			return err
+		}
+		if held != nil {
+			defer b.budget.Sending.Add(-int64(size))
+			b.torn = false
+			return b.Add(held)
+		}
+	}
+	return nil
+}
+
+// hold lets one object pass that is larger than the whole share.
+func (b *body) hold(size int) bool {
+	sending := b.budget.Sending
+	return sending.Take(int64(size), min(sending.Limit-int64(size), 0))
+}
+
+func (b *body) flush(last bool) error {
+	if b.filled == 0 && !last {
+		return nil
+	}
+	defer b.discard()
+	to, err := b.begin(last, b.filled)
+	b.sent = true
+	if err == nil && b.filled > 0 {
+		_, err = to.Write(b.buffer[:b.filled])
+	}
+	if err != nil {
+		return errClientGone
+	}
+	return nil
+}
+
+func (b *body) discard() {
+	if b.buffer != nil {
+		buffers.Put(b.buffer)
+	}
+	b.buffer, b.filled = nil, 0
+}

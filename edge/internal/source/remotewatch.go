@@ -1,0 +1,122 @@
+package source
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+
+	"github.com/tidwall/gjson"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/metarelay/metarelay/internal/record"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+// smallEvent is what a watch of the apiserver buffers.
+const smallEvent = 16 << 10
+
+// remoteEvent is an event from the apiserver. Its object is valid until the next.
+type remoteEvent struct {
+	kind    watch.EventType
+	version uint64
+	object  []byte
+}
+
+// ownRequest is a GET of a read's scope and form as JSON, by its caller.
+func ownRequest(read *Read, query url.Values) *Request {
+	maps.Copy(query, read.Scope.Query())
+	request := *read.Request
+	request.Header = maps.Clone(request.Header)
+	switch read.Form {
+	case WholeObjects:
+		request.Header["Accept"] = []string{runtime.ContentTypeJSON}
+	case Metadata:
+		request.Header["Accept"] = []string{runtime.ContentTypeJSON + ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
+	case Table:
+		if uri, err := url.ParseRequestURI(request.URI); err == nil && uri.Query().Get("includeObject") != "" {
+			query.Set("includeObject", uri.Query().Get("includeObject"))
+		}
+	}
+	request.URI = (&url.URL{Path: read.Scope.Path(), RawQuery: query.Encode()}).RequestURI()
+	return &request
+}
+
+// events passes the apiserver's events after a version to each. It returns nil if the apiserver ends the watch.
+func (u *Upstream) events(ctx context.Context, read *Read, from uint64, seconds int, each func(remoteEvent) error) error {
+	response, err := u.roundTrip(ctx, ctx, ownRequest(read, url.Values{
+		"watch": {"true"}, "allowWatchBookmarks": {"true"}, "resourceVersion": {strconv.FormatUint(from, 10)}, "timeoutSeconds": {strconv.Itoa(seconds)},
+	}))
+	if err != nil {
+		return err
+	}
+	defer response.Close()
+	if response.Status != http.StatusOK {
+		body, _ := io.ReadAll(io.LimitReader(response, smallEvent)) // the code says enough without it
+		return remoteStatus(body, response.Status)
+	}
+	for lines := bufio.NewReaderSize(response, smallEvent); ; {
+		err := u.withLine(ctx, lines, func(line []byte) error {
+			found := gjson.GetBytes(line, "object")
+			e := remoteEvent{kind: watch.EventType(gjson.GetBytes(line, "type").Str), object: line[found.Index:][:len(found.Raw)]}
+			if e.kind == watch.Error {
+				return remoteStatus(e.object, http.StatusInternalServerError)
+			}
+			var err error
+			if e.version, err = record.ParseVersion(found.Get("metadata.resourceVersion").Str); err != nil {
+				return err
+			}
+			return each(e)
+		})
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// withLine lets a long line wait, on the link, for its turn to take memory.
+func (u *Upstream) withLine(ctx context.Context, lines *bufio.Reader, use func([]byte) error) error {
+	line, err := lines.ReadSlice('\n')
+	if errors.Is(err, bufio.ErrBufferFull) {
+		select {
+		case u.large <- struct{}{}:
+			defer func() { <-u.large }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		line = slices.Clone(line)
+	}
+	for errors.Is(err, bufio.ErrBufferFull) {
+		if len(line) > protocol.MaxDownstream {
+			return fmt.Errorf("an event is %w", protocol.ErrTooLarge)
+		}
+		var more []byte
+		more, err = lines.ReadSlice('\n')
+		line = append(line, more...)
+	}
+	if err != nil {
+		return err
+	}
+	return use(line)
+}
+
+func remoteStatus(body []byte, code int) error {
+	var s metav1.Status
+	if json.Unmarshal(body, &s) != nil || s.Code == 0 {
+		return fmt.Errorf("the apiserver answered %d", code)
+	}
+	return &apierrors.StatusError{ErrStatus: s}
+}

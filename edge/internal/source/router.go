@@ -1,0 +1,121 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/metarelay/metarelay/edge/internal/catalog"
+	"github.com/metarelay/metarelay/edge/internal/uplink"
+)
+
+// tableWait is how long the apiserver gets to begin a table before the node renders it.
+const tableWait = 3 * time.Second
+
+// Router is the Source that the metaserver asks. It has the node answer what it can answer exactly,
+// cheaply and within its budgets, and forwards the rest.
+type Router struct {
+	Local    *Local
+	Upstream *Upstream
+	Views    *catalog.Catalog
+	Uplink   *uplink.Uplink
+	// ConsistentReads has a read without a version confirmed by the apiserver while the link is up.
+	ConsistentReads bool
+}
+
+// verb is one of Source's methods.
+type verb func(Source, context.Context, *Read) (*Answer, error)
+
+// onNode returns the source for what the node holds. An overlay is a Source around Local, and is chosen here.
+func (r *Router) onNode(*Read) Source { return r.Local }
+
+// Get implements Source.
+func (r *Router) Get(ctx context.Context, read *Read) (*Answer, error) {
+	return r.state(ctx, read, Source.Get)
+}
+
+// List implements Source.
+func (r *Router) List(ctx context.Context, read *Read) (*Answer, error) {
+	return r.state(ctx, read, Source.List)
+}
+
+func (r *Router) state(ctx context.Context, read *Read, ask verb) (*Answer, error) {
+	online := r.Uplink.Online() && read.Only == nil
+	switch {
+	case online && read.Form == Table:
+		// The apiserver's printers alone know every column.
+		return r.preferUpstream(ctx, read, ask, tableWait)
+	case online && r.ConsistentReads && read.Latest:
+		return r.consistent(ctx, read, ask)
+	}
+	return r.preferNode(ctx, read, ask)
+}
+
+func (r *Router) preferNode(ctx context.Context, read *Read, ask verb) (*Answer, error) {
+	answer, err := ask(r.onNode(read), ctx, read)
+	if unserved, ok := errors.AsType[*Unserved](err); ok {
+		return r.forward(ctx, read, ask, unserved)
+	}
+	return answer, err
+}
+
+func (r *Router) forward(ctx context.Context, read *Read, ask verb, why *Unserved) (*Answer, error) {
+	wasOnline := r.Uplink.Online()
+	answer, err := ask(r.Upstream, ctx, read)
+	switch {
+	case err == nil || errors.Is(err, ErrBusy):
+		return answer, err
+	case wasOnline && !r.Uplink.Online():
+		// The node may have an older state, which was not good enough while there was a link.
+		answer, err = ask(r.onNode(read), ctx, read)
+		if again, ok := errors.AsType[*Unserved](err); ok {
+			return nil, again.Otherwise
+		}
+		return answer, err
+	}
+	return nil, why.Otherwise
+}
+
+// preferUpstream opens the view all the same, so that it is there in an outage.
+func (r *Router) preferUpstream(ctx context.Context, read *Read, ask verb, patience time.Duration) (*Answer, error) {
+	own, err := r.preferNode(ctx, read, ask)
+	if err != nil || own.Response != nil {
+		return own, err
+	}
+	theirs, err := answerOf(r.Upstream.Try(ctx, read.Request, patience))
+	own.Close()
+	if err != nil {
+		// That answer has aged meanwhile.
+		return r.preferNode(ctx, read, ask)
+	}
+	return theirs, nil
+}
+
+// consistent answers from a view that has the apiserver's present state. That costs the link
+// little, and unlike a forwarded answer it is not newer than what the node has in an outage.
+func (r *Router) consistent(ctx context.Context, read *Read, ask verb) (*Answer, error) {
+	confirmed, err := r.Views.Confirm(ctx, read.Scope)
+	if err != nil {
+		// An older cloud cannot confirm.
+		return r.preferUpstream(ctx, read, ask, viewWait)
+	}
+	strict := *read
+	strict.atLeast = confirmed.Version
+	answer, err := ask(r.onNode(read), ctx, &strict)
+	if err == nil {
+		answer.Confirmed, answer.Age.Stale = true, false
+		return answer, nil
+	}
+	if _, unserved := errors.AsType[*Unserved](err); !unserved && !errors.Is(err, uplink.ErrOffline) {
+		return nil, err
+	}
+	if answer, err = ask(r.Upstream, ctx, read); err != nil {
+		return r.preferNode(ctx, read, ask)
+	}
+	if confirmed, err = r.Views.Confirm(ctx, read.Scope); err != nil {
+		answer.Close()
+		return r.preferNode(ctx, read, ask)
+	}
+	r.Views.Answered(read.Scope, confirmed.Version)
+	return answer, nil
+}

@@ -1,0 +1,142 @@
+package source
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/metarelay/metarelay/edge/internal/catalog"
+	"github.com/metarelay/metarelay/edge/internal/uplink"
+	"github.com/metarelay/metarelay/internal/limit"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+const (
+	// Forwarded requests may last, as `logs -f` does. They leave streams for views and reviews.
+	maxForwards, maxForwardsEach = 1024, 256
+	// firstBytes is how much of an answer must have come before the node gives up its own.
+	firstBytes = 64 << 10
+	// largeEvents is how many events of the apiserver's may be in memory at once, beyond what a watch buffers anyway.
+	largeEvents = 4
+)
+
+// ErrBusy marks the refusal of a request beyond the bound on forwarded ones.
+var ErrBusy = errors.New("too many forwarded requests")
+
+type busy struct{ error }
+
+func (b busy) Unwrap() []error { return []error{b.error, ErrBusy} }
+
+// Request is a caller's request for the apiserver.
+type Request struct {
+	protocol.Request
+	// Client is whose limit it counts against.
+	Client string
+	// Turn, if set, waits until it may go on the link.
+	Turn func(context.Context) (done func(), err error)
+}
+
+// Response is the apiserver's answer. It must be closed.
+type Response struct {
+	*protocol.Response
+	Body  io.Reader
+	Close func()
+}
+
+// Upstream asks the apiserver, as the caller.
+type Upstream struct {
+	uplink   *uplink.Uplink
+	views    *catalog.Catalog
+	forwards *limit.Slots
+	large    chan struct{}
+}
+
+// NewUpstream returns it.
+func NewUpstream(u *uplink.Uplink, views *catalog.Catalog) *Upstream {
+	return &Upstream{
+		uplink: u, views: views, large: make(chan struct{}, largeEvents),
+		forwards: limit.NewSlots("forwarded requests under way", maxForwards, "", maxForwardsEach, ""),
+	}
+}
+
+// Send makes a request, once. It returns a write's answer only when reads through the node will show that write.
+// An uplink.SentError means that the request may have had its effect.
+func (u *Upstream) Send(ctx context.Context, request *Request) (*Response, error) {
+	return u.send(ctx, ctx, request)
+}
+
+func (u *Upstream) send(ctx, headCtx context.Context, request *Request) (*Response, error) {
+	release, err := u.forwards.Take(request.Client)
+	if err != nil {
+		return nil, busy{err}
+	}
+	answer, err := u.roundTrip(ctx, headCtx, request)
+	if err != nil {
+		release()
+		return nil, err
+	}
+	response := &Response{Response: answer.Response, Body: answer, Close: func() { answer.Close(); release() }}
+	// The marks must be made even if the caller leaves: it may read on regardless.
+	if err := u.views.Written(context.WithoutCancel(ctx), answer.Written, len(request.Body)); err != nil {
+		response.Close()
+		return nil, uplink.SentError{Err: err}
+	}
+	return response, nil
+}
+
+func (u *Upstream) roundTrip(ctx, headCtx context.Context, request *Request) (*uplink.Response, error) {
+	if request.Turn != nil {
+		done, err := request.Turn(headCtx)
+		if err != nil {
+			return nil, err
+		}
+		defer done()
+	}
+	return u.uplink.RoundTrip(ctx, headCtx, &request.Request)
+}
+
+// Try is Send for a read that the node could answer itself. It fails unless the apiserver begins a sound answer within patience.
+func (u *Upstream) Try(ctx context.Context, request *Request, patience time.Duration) (*Response, error) {
+	head, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	guarded, done := u.uplink.Guard(ctx, 0)
+	response, err := u.send(guarded, head, request)
+	if err != nil {
+		done()
+		return nil, err
+	}
+	closeStream := response.Close
+	response.Close = func() { closeStream(); done() }
+	first, err := io.ReadAll(io.LimitReader(response.Body, firstBytes))
+	if err == nil && response.Status >= http.StatusInternalServerError {
+		err = fmt.Errorf("the apiserver answered %d", response.Status)
+	}
+	if err != nil {
+		response.Close()
+		return nil, err
+	}
+	response.Body = io.MultiReader(bytes.NewReader(first), response.Body)
+	return response, nil
+}
+
+func answerOf(response *Response, err error) (*Answer, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &Answer{Response: response, close: response.Close}, nil
+}
+
+// Get implements Source.
+func (u *Upstream) Get(ctx context.Context, read *Read) (*Answer, error) {
+	return answerOf(u.Send(ctx, read.Request))
+}
+
+// List implements Source.
+func (u *Upstream) List(ctx context.Context, read *Read) (*Answer, error) { return u.Get(ctx, read) }
+
+// Watch implements Source. Such a watch ends with the link.
+func (u *Upstream) Watch(ctx context.Context, read *Read) (*Answer, error) { return u.Get(ctx, read) }

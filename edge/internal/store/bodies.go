@@ -1,0 +1,111 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/metarelay/metarelay/internal/record"
+)
+
+// retiredFor is how long a body stays on disk after its last view has let go of it, if there is room.
+const retiredFor = 25 * time.Second
+
+// ErrGone means that a body cannot be read: it was replaced long ago, or the disk is damaged.
+var ErrGone = errors.New("the node no longer has this version of an object")
+
+// Bodies reads objects' JSON, which the caller must not change.
+type Bodies struct {
+	disk    *disk
+	cache   *cache
+	retired *retired
+}
+
+// JSON returns an object's body.
+func (b *Bodies) JSON(o *Object) ([]byte, error) {
+	key := cacheKey{o.Digest, JSON}
+	if json := b.cache.get(key); json != nil {
+		return json, nil
+	}
+	json, err := b.read(o)
+	if err == nil {
+		b.cache.put(key, json)
+	}
+	return json, err
+}
+
+// Encoded returns what encode makes of an object's body, and keeps that for the next call.
+func (b *Bodies) Encoded(o *Object, encoding Encoding, encode func(json []byte) ([]byte, error)) ([]byte, error) {
+	key := cacheKey{o.Digest, encoding}
+	if encoded := b.cache.get(key); encoded != nil {
+		return encoded, nil
+	}
+	json, err := b.JSON(o)
+	if err != nil {
+		return nil, err
+	}
+	encoded, err := encode(json)
+	if err == nil {
+		b.cache.put(key, encoded)
+	}
+	return encoded, err
+}
+
+// Fit makes the cache yield to indexes that have grown.
+func (b *Bodies) Fit() { b.cache.fit() }
+
+// OnDisk says whether an object's body would be there after a restart.
+func (b *Bodies) OnDisk(o *Object) bool {
+	json, err := b.readDisk(o)
+	return err == nil && json != nil
+}
+
+func (b *Bodies) read(o *Object) ([]byte, error) {
+	json, err := b.readDisk(o)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrGone, err)
+	}
+	if json != nil {
+		return json, nil
+	}
+	// A body gets here before it leaves the disk.
+	if json, err = b.disk.openBody(b.retired.get(b.disk.bodyID(o.Digest)), o.Digest); err != nil {
+		return nil, ErrGone
+	}
+	return json, nil
+}
+
+func (b *Bodies) readDisk(o *Object) (json []byte, err error) {
+	err = b.disk.read(func(c *connection) error {
+		sealed, err := c.blob(selectBody, b.disk.bodyID(o.Digest))
+		if err == nil && sealed != nil {
+			json, err = b.disk.openBody(sealed, o.Digest)
+		}
+		return err
+	})
+	return json, err
+}
+
+func (b *Bodies) remember(records []*record.Record) {
+	for _, r := range records {
+		b.cache.put(cacheKey{r.Digest, JSON}, r.JSON)
+	}
+}
+
+// sweep deletes some of the bodies that have been retired for so long. The caller holds writing.
+func (b *Bodies) sweep(age time.Duration) (more bool, err error) {
+	before := max(b.disk.now()-int64(age), 0)
+	var due int64
+	err = b.disk.read(func(c *connection) (err error) {
+		due, err = c.number("SELECT EXISTS (SELECT 1 FROM loose WHERE staged_by = 0 AND at <= ?)", before)
+		return err
+	})
+	if err != nil || due == 0 {
+		return false, err
+	}
+	err = b.disk.write(housekeeping, func(t *tx) (err error) {
+		more, err = t.sweep(before, b.retired.keep)
+		return err
+	})
+	return more && err == nil, err
+}

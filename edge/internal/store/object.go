@@ -1,0 +1,116 @@
+package store
+
+import (
+	"encoding/binary"
+	"strings"
+
+	"github.com/metarelay/metarelay/edge/internal/seal"
+	"github.com/metarelay/metarelay/internal/record"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+// objectOverhead is an Object's own size and its place in an index.
+const objectOverhead = 128
+
+// Object is one version of an object, without its body. It is immutable.
+type Object struct {
+	// Key is namespace/name, or the name alone.
+	Key, UID, Node string
+	Labels         Labels
+	Version        uint64
+	// Digest and Size are those of the body, which is the apiserver's JSON.
+	Digest protocol.Digest
+	Size   int
+}
+
+// ObjectOf describes a record. The result does not keep the record's JSON alive.
+func ObjectOf(r *record.Record) *Object {
+	var labels strings.Builder
+	for name, value := range r.Labels {
+		labels.WriteString(name + separator + value + separator)
+	}
+	o := Object{Key: r.Key, UID: r.UID, Node: r.Node, Labels: Labels(labels.String()), Version: r.Version, Digest: r.Digest, Size: r.Size()}
+	packed, _ := decodeObject(o.encode()) // it has just been encoded
+	return packed
+}
+
+// Memory is what the object takes in an index, and 0 for no object.
+func (o *Object) Memory() int64 {
+	if o == nil {
+		return 0
+	}
+	return int64(objectOverhead + len(o.Key) + len(o.UID) + len(o.Node) + len(o.Labels))
+}
+
+// Names splits the key.
+func (o *Object) Names() (namespace, name string) { return splitKey(o.Key) }
+
+func splitKey(key string) (namespace, name string) {
+	if namespace, name, found := strings.Cut(key, "/"); found {
+		return namespace, name
+	}
+	return "", key
+}
+
+//nolint:gosec // lengths
+func (o *Object) encode() []byte {
+	var out []byte
+	for _, number := range [...]uint64{o.Digest[0], o.Digest[1], o.Version, uint64(o.Size), uint64(len(o.Key)), uint64(len(o.UID)), uint64(len(o.Node))} {
+		out = binary.AppendUvarint(out, number)
+	}
+	return append(out, o.Key+o.UID+o.Node+string(o.Labels)...)
+}
+
+// decodeObject lets the object's strings share one allocation.
+func decodeObject(encoded []byte) (*Object, error) {
+	var numbers [7]uint64
+	for i := range numbers {
+		number, n := binary.Uvarint(encoded)
+		if n <= 0 {
+			return nil, seal.ErrDamaged
+		}
+		numbers[i], encoded = number, encoded[n:]
+	}
+	o := &Object{Digest: protocol.Digest{numbers[0], numbers[1]}, Version: numbers[2], Size: int(min(numbers[3], protocol.MaxObject))} //nolint:gosec // bounded right here
+	text := string(encoded)
+	for i, field := range []*string{&o.Key, &o.UID, &o.Node} {
+		length := numbers[4+i]
+		if length > uint64(len(text)) {
+			return nil, seal.ErrDamaged
+		}
+		*field, text = text[:length], text[length:]
+	}
+	o.Labels = Labels(text)
+	return o, nil
+}
+
+// separator cannot be part of a label's name or value.
+const separator = "\x00"
+
+// Labels are names and values by turns, each followed by the separator. That takes a fraction of a map's memory.
+type Labels string
+
+// Lookup implements labels.Labels.
+func (l Labels) Lookup(label string) (value string, exists bool) {
+	for rest := string(l); rest != ""; {
+		var name string
+		name, rest, _ = strings.Cut(rest, separator)
+		value, rest, _ = strings.Cut(rest, separator)
+		if name == label {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+// Has implements labels.Labels.
+func (l Labels) Has(label string) bool {
+	_, exists := l.Lookup(label)
+	return exists
+}
+
+// Get implements labels.Labels.
+func (l Labels) Get(label string) string {
+	value, _ := l.Lookup(label)
+	return value
+}

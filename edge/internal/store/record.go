@@ -1,0 +1,92 @@
+package store
+
+import (
+	"slices"
+	"time"
+
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+// maxMissed bounds a view's list of missed writes. Beyond it, all of the view counts as behind.
+const maxMissed = 16
+
+// Record is what is stored about a view, besides its members.
+type Record struct {
+	Content
+	Marks
+}
+
+// Content changes only in a commit.
+type Content struct {
+	Scope protocol.Scope `json:"scope"`
+	// Metadata says that the view holds its objects' metadata alone.
+	Metadata bool               `json:"metadata,omitempty"`
+	Resource *protocol.Resource `json:"resource"`
+	// Version is the view's position, and 0 before its first commit.
+	Version uint64          `json:"version"`
+	Digest  protocol.Digest `json:"digest"`
+	Objects int             `json:"objects"`
+	Bytes   int64           `json:"bytes"`
+	Quiet
+	// Epoch counts the restores of the cluster that the node had seen when the view was last current.
+	// Versions compare only within one. Rewound is the version that the view had before its last.
+	Epoch   uint64 `json:"epoch,omitempty"`
+	Rewound uint64 `json:"rewound,omitempty"`
+}
+
+// Quiet is the end of a view's history, in which it has not changed. A watch can resume there after a restart.
+type Quiet struct {
+	Since uint64 `json:"since"`
+	// Gaps are spans of which only the two ends are known. Objects may have come and gone inside them.
+	Gaps []Gap `json:"gaps,omitempty"`
+}
+
+// Gap is the versions between From and To.
+type Gap struct {
+	From uint64 `json:"from"`
+	To   uint64 `json:"to"`
+}
+
+// Marks can change while the content does not.
+type Marks struct {
+	// CurrentAt is when the view was last known to be current at the apiserver, and UsedAt when it was last read.
+	CurrentAt time.Time `json:"currentAt"`
+	UsedAt    time.Time `json:"usedAt"`
+	Awake     bool      `json:"awake,omitempty"`
+	// Missed are the parts of the view in which the node has acknowledged or answered something newer.
+	Missed []protocol.Written `json:"missed,omitempty"`
+	// Heard is a version up to which the content has not changed. Saving the marks makes it the position.
+	Heard uint64 `json:"-"`
+}
+
+// Needs is the version at which nothing is missed any more.
+func (m *Marks) Needs() (version uint64) {
+	for _, w := range m.Missed {
+		version = max(version, w.Version)
+	}
+	return version
+}
+
+// miss says whether that adds a part.
+func (r *Record) miss(w protocol.Written) bool {
+	if w.Version <= r.Version {
+		return false
+	}
+	i := slices.IndexFunc(r.Missed, func(old protocol.Written) bool { return old.Scope == w.Scope || old.Scope == r.Scope })
+	switch {
+	case i >= 0:
+		r.Missed = slices.Clone(r.Missed)
+		r.Missed[i].Version = max(r.Missed[i].Version, w.Version)
+	case len(r.Missed) < maxMissed:
+		r.Missed = append(slices.Clip(r.Missed), w)
+	default:
+		r.Missed = []protocol.Written{{Scope: r.Scope, Version: max(r.Needs(), w.Version)}}
+	}
+	return i < 0
+}
+
+// reach moves the position, and forgets the writes that it includes.
+func (r *Record) reach(version uint64) {
+	r.Version = version
+	r.Missed = slices.DeleteFunc(slices.Clone(r.Missed), func(w protocol.Written) bool { return w.Version <= version })
+}
