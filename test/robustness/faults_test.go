@@ -1,23 +1,23 @@
 package robustness
 
 import (
+	"cmp"
 	"context"
 	"flag"
-	"fmt"
-	"maps"
 	"math/rand/v2"
-	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/metarelay/metarelay/test/internal/api"
+	"github.com/metarelay/metarelay/edge"
+	"github.com/metarelay/metarelay/test/internal/clients"
 	"github.com/metarelay/metarelay/test/internal/faultlink"
 	"github.com/metarelay/metarelay/test/internal/process"
+	"github.com/metarelay/metarelay/test/internal/promise"
 	"github.com/metarelay/metarelay/test/internal/relay"
 	"github.com/metarelay/metarelay/test/internal/site"
-	"github.com/metarelay/metarelay/test/internal/workload"
 )
 
 var (
@@ -30,21 +30,27 @@ const (
 	replicas       = 3
 )
 
-var selectors = []string{"", "tier=web", "tier in (web,db),!canary"}
+// longRun is the number of faults from which a run has time for those that take half a minute.
+const longRun = 12 * faultsPerRound
 
 // run is the system under test, with its clients.
 type run struct {
 	*site.Site
-	*recorder
-	random    *rand.Rand
-	clouds    []*relay.Cloud
-	nodes     []*node
-	bystander *relay.Edge
-	// writing is held for each write, and by whoever needs the writers still.
-	writing sync.RWMutex
-	learned uint64
+	*clients.Recorder
+	collection string
+	random     *rand.Rand
+	clouds     []*relay.Cloud
+	nodes      []*node
+	bystander  *node
+	learned    learned
+	lastCalm   promise.Calm
 	// ends are the times by which each replica's processes had ended.
 	ends map[*relay.Cloud][]time.Time
+}
+
+type node struct {
+	*relay.Edge
+	clients *clients.Node
 }
 
 type fault struct {
@@ -98,7 +104,18 @@ var allFaults = []fault{
 	{"apiserver restarted", true, func(r *run, _ *node) { r.forgetting(func() { r.Crash(r.Plane.APIServer) }) }},
 }
 
-func (r *run) linger() { rest(r.T.Context(), time.Duration(50+r.random.IntN(700))*time.Millisecond) }
+// longSilence outlasts the link's heartbeats, and the time after which an answer must say that it is old.
+var longSilence = fault{"link silent for long", false, func(r *run, n *node) {
+	n.Link.Set(faultlink.Conditions{Silent: true})
+	clients.Rest(r.T.Context(), 35*time.Second)
+	r.Sample(r.T.Context(), n.clients)
+	r.linger()
+	n.Link.Mend()
+}}
+
+func (r *run) linger() {
+	clients.Rest(r.T.Context(), time.Duration(50+r.random.IntN(700))*time.Millisecond)
+}
 
 func (r *run) restart(cloud *relay.Cloud, end func(*process.Process)) {
 	end(cloud.Process)
@@ -108,98 +125,33 @@ func (r *run) restart(cloud *relay.Cloud, end func(*process.Process)) {
 }
 
 func (r *run) killEdge(n *node) {
-	n.deaths.Add(1)
-	r.Crash(n.Process)
-	n.deaths.Add(1)
+	r.Fault("edge dead", n.Name, promise.Kills, func() { r.Crash(n.Process) })
 }
 
-// withTruth holds the writers and reads the truth so far, since what follows may destroy the apiserver's history.
-func (r *run) withTruth(do func()) {
-	r.writing.Lock()
-	defer r.writing.Unlock()
-	marker := r.SetValue("marker", fmt.Sprint(r.tick())).Version()
-	ctx, cancel := context.WithTimeout(r.T.Context(), site.Patience)
-	defer cancel()
+// calm lets all settle, and the workload run undisturbed for a time.
+func (r *run) calm(length time.Duration) {
 	var err error
-	r.learned, err = r.learn(ctx, r.Cluster, r.learned, marker)
+	r.lastCalm, err = r.Calm(r.T.Context(), length)
 	r.Must(err)
-	do()
+	r.learn()
 }
 
-// forgetting does what destroys that history. The replicas' Leases move the cluster's version on meanwhile.
-func (r *run) forgetting(do func()) {
-	r.withTruth(func() {
-		do()
-		r.learned = r.Get(r.Cluster, r.collection).Version()
-	})
+func (r *run) newNode(cloud *relay.Cloud, name string, idleTime, resyncPeriod time.Duration) *node {
+	config := edge.DefaultConfig()
+	config.ViewIdleTime, config.ResyncPeriod = cmp.Or(idleTime, config.ViewIdleTime), cmp.Or(resyncPeriod, config.ResyncPeriod)
+	e := r.Edge(cloud, name, "--view-idle-time="+config.ViewIdleTime.String(), "--resync-period="+config.ResyncPeriod.String())
+	n := &node{e, &clients.Node{Name: e.Name, API: e.API, Admin: e.Admin, Settings: clients.SettingsOf(config), LinkBytes: e.Link.Bytes}}
+	r.Add(n.clients)
+	return n
 }
 
-// settle waits until every watcher has the cluster's state. One that does not get there is left for the checker.
-func (r *run) settle() {
-	r.withTruth(func() {
-		for _, n := range r.nodes {
-			r.AwaitOnline(n.Edge)
-		}
-		var o *oracle
-		r.locked(func() { o = newOracle(&r.history) })
-		caughtUp := func() (all bool) {
-			r.locked(func() {
-				all = len(r.open) >= len(r.nodes)*len(selectors)
-				for w, state := range r.open {
-					all = all && maps.Equal(state, o.state(w.Query, r.learned))
-				}
-			})
-			for _, n := range r.nodes {
-				all = all && r.Metric(n.Admin, "metarelay_edge_views", "stale") == 0
-			}
-			return all
-		}
-		for deadline := time.Now().Add(site.Patience); !caughtUp() && time.Now().Before(deadline); {
-			rest(r.T.Context(), 20*time.Millisecond)
-		}
-		r.locked(func() {
-			for w := range r.open {
-				// A copy is checked, as the watch goes on and may later be cut short.
-				seen := *w
-				seen.Events, seen.Ticks, seen.Settled = slices.Clip(w.Events), slices.Clip(w.Ticks), r.learned
-				r.history.Watches = append(r.history.Watches, seen)
-			}
-		})
-	})
-}
-
-func (r *run) write(ctx context.Context, w *workload.Workload, through *node) {
-	for rest(ctx, 25*time.Millisecond) {
-		r.writing.RLock()
-		change := w.Step(ctx)
-		r.writing.RUnlock()
-		if through != nil && change.OK() && change.Method != http.MethodDelete {
-			r.locked(func() { r.history.Writes = append(r.history.Writes, Write{through.Name, r.tick(), change.Version()}) })
-		}
-	}
-}
-
-func (r *run) startClients(ctx context.Context, clients *sync.WaitGroup) {
-	for i, n := range r.nodes {
-		for _, labels := range selectors {
-			// The second node's watchers leave the whole collection alone, so they have views of their own.
-			q := Query{n.Name, labels}
-			if i == 1 && labels == "" {
-				q.Labels = "canary"
-			}
-			clients.Go(func() { r.watch(ctx, n, q) })
-			clients.Go(func() { r.read(ctx, n, q, 60*time.Millisecond) })
-		}
-	}
-	// This view is dormant most of the time.
-	clients.Go(func() { r.read(ctx, r.nodes[1], Query{r.nodes[1].Name, "tier=cache"}, 500*time.Millisecond) })
-	for i, through := range []*node{nil, r.nodes[1]} {
-		w := &workload.Workload{Client: r.Cluster, Collection: r.collection, Objects: 12, Random: rand.New(rand.NewPCG(*seed, uint64(i)))}
-		if through != nil {
-			w.Client = through.API
-		}
-		clients.Go(func() { r.write(ctx, w, through) })
-	}
+func (r *run) startClients(ctx context.Context, running *sync.WaitGroup) {
+	const readPause, writePause = 25 * time.Millisecond, 25 * time.Millisecond
+	random := func(stream uint64) *rand.Rand { return rand.New(rand.NewPCG(*seed, stream)) }
+	r.StartClients(ctx, running, r.nodes[0].clients, clients.Cast{Wide: true, ReadPause: readPause}, random(1))
+	r.StartClients(ctx, running, r.nodes[1].clients, clients.Cast{ReadPause: readPause, WritePause: writePause}, random(2))
+	r.StartBystander(ctx, running, r.bystander.clients, random(3))
+	running.Go(func() { r.Write(ctx, writePause, random(4)) })
 }
 
 // round injects faults one on the heels of the other, lets all settle, and leaves a calm.
@@ -208,41 +160,19 @@ func (r *run) round(batch []fault, injected map[string]int) {
 	own := len(slices.DeleteFunc(slices.Clone(batch), func(f fault) bool { return f.shared }))
 	inject := func(faults []fault) {
 		for _, f := range faults {
-			f.inject(r, r.nodes[r.random.IntN(len(r.nodes))])
+			n, aim := r.nodes[r.random.IntN(len(r.nodes))], ""
+			if !f.shared {
+				aim = n.Name
+			}
+			r.Fault(f.name, aim, promise.Disturbs, func() { f.inject(r, n) })
 			injected[f.name]++
 		}
 	}
-	r.withBystander(func() { inject(batch[:own/2]) })
+	r.Must(r.Shelter(r.T.Context(), r.bystander.clients, r.lastCalm, func() { inject(batch[:own/2]) }))
 	later := batch[own/2:]
 	r.random.Shuffle(len(later), func(i, j int) { later[i], later[j] = later[j], later[i] })
 	inject(later)
-	r.settle()
-	calm := Span{Start: r.tick()}
-	rest(r.T.Context(), 500*time.Millisecond)
-	r.settle()
-	calm.End = r.tick()
-	r.locked(func() { r.history.Calms = append(r.history.Calms, calm) })
-}
-
-func (r *run) withBystander(do func()) {
-	var list api.Answer
-	r.Until("the bystander to be current", func() bool {
-		list = r.bystander.API.Get(r.T.Context(), r.collection)
-		return list.OK() && list.Header.Get("Warning") == ""
-	})
-	w := r.Watch(r.bystander.API, api.Query(r.collection, "allowWatchBookmarks=true&resourceVersion=%d", list.Version()))
-	defer w.Stop()
-	do()
-	r.withTruth(func() {
-		for deadline := time.Now().Add(site.Patience); time.Now().Before(deadline); rest(r.T.Context(), 10*time.Millisecond) {
-			if events := w.Changes(); len(events) > 0 && events[len(events)-1].Version >= r.learned {
-				break
-			}
-		}
-		r.locked(func() {
-			r.history.Bystanders = append(r.history.Bystanders, Watch{From: list.Version(), Events: w.All(), Settled: r.learned})
-		})
-	})
+	r.calm(500 * time.Millisecond)
 }
 
 // underLoad starts the system and its clients, lets disturb have its way, and checks what the clients saw.
@@ -253,38 +183,46 @@ func underLoad(t *testing.T, disturb func(*run)) {
 		t.Fatal(err)
 	}
 	r := &run{Site: site.New(t, nil, binaries), random: rand.New(rand.NewPCG(*seed, 99)), ends: map[*relay.Cloud][]time.Time{}}
-	r.recorder = &recorder{collection: r.Path("configmaps"), open: map[*Watch]State{}}
-	r.learned = r.Get(r.Cluster, r.collection).Version()
-	r.ConfigMap("marker", `"tier":"web"`)
+	r.collection = r.Path("configmaps")
+	r.Recorder = clients.NewRecorder(r.Cluster, clients.Collection{Path: r.collection, Objects: 12})
+	r.learned.version = r.Get(r.Cluster, r.collection).Version()
 	for range replicas {
 		r.clouds = append(r.clouds, r.Cloud(append([]string{"--drain-time=1s"}, site.QuickElection...)...))
 	}
-	r.bystander = r.Edge(r.clouds[0], "bystander")
-	r.nodes = []*node{{Edge: r.Edge(r.clouds[0], "one", "--resync-period=2s")}, {Edge: r.Edge(r.clouds[1], "two", "--view-idle-time=200ms")}}
+	r.bystander = r.newNode(r.clouds[0], "bystander", 0, 0)
+	r.nodes = []*node{r.newNode(r.clouds[0], "one", 0, 2*time.Second), r.newNode(r.clouds[1], "two", 200*time.Millisecond, 0)}
 
 	ctx, stop := context.WithCancel(t.Context())
-	var clients sync.WaitGroup
-	defer clients.Wait()
+	var running sync.WaitGroup
+	defer running.Wait()
 	defer stop()
-	r.startClients(ctx, &clients)
-	r.settle()
+	r.startClients(ctx, &running)
+	r.calm(0)
 	disturb(r)
-	r.withTruth(stop)
-	clients.Wait()
+	stop()
+	running.Wait()
+	if *faults >= longRun {
+		r.Must(r.TemptToWaste(t.Context(), r.newNode(r.clouds[0], "metered", 0, 0).clients, r.random))
+	}
+	r.learn()
+	r.check(t)
+}
 
-	h := &r.history
-	for _, checker := range Checkers {
-		if err := checker.Check(h); err != nil {
-			t.Errorf("with -seed=%d, the promise %s is broken: %.3000v", *seed, checker.Promise, err)
-		}
+func (r *run) check(t *testing.T) {
+	h := r.History()
+	for _, violation := range promise.Check(h) {
+		var story strings.Builder
+		h.Explain(&story, violation)
+		t.Errorf("with -seed=%d: %s", *seed, &story)
 	}
 	if err := OneLeader(r.terms()); err != nil {
 		t.Errorf("with -seed=%d: %v", *seed, err)
 	}
-	if len(successes(h)) < 2*len(selectors) || len(h.Writes) == 0 || len(h.Truth) < *faults {
+	done := h.Activity()
+	if done.Reads < *faults || done.Writes == 0 || done.Events < *faults {
 		t.Error("the clients did too little for the run to mean anything")
 	}
-	t.Logf("seed %d: %d events, %d lists, %d writes through a node", *seed, len(h.Truth), len(h.Reads), len(h.Writes))
+	t.Logf("seed %d: %v", *seed, done)
 }
 
 func TestPromisesHoldUnderFaults(t *testing.T) {
@@ -297,7 +235,11 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 					deck = append(deck, allFaults[i])
 				}
 			}
-			r.round(slices.Clone(deck[:faultsPerRound]), injected)
+			batch := slices.Clone(deck[:faultsPerRound])
+			if (done+faultsPerRound)%longRun == 0 {
+				batch = append(batch, longSilence)
+			}
+			r.round(batch, injected)
 			deck = deck[faultsPerRound:]
 		}
 		t.Log("faults:", injected)

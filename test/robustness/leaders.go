@@ -1,3 +1,5 @@
+// Package robustness runs a seeded workload through the real programs under seeded
+// faults, and has package promise check what clients saw against the apiserver's own account.
 package robustness
 
 import (

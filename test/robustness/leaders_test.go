@@ -57,7 +57,7 @@ func TestReplicasAreKilledAndRestartedInTurn(t *testing.T) {
 				n.Link.Retarget(r.clouds[(slices.Index(r.clouds, cloud)+1+i)%replicas].Address)
 			}
 			r.restart(cloud, (*process.Process).Kill)
-			r.settle()
+			r.calm(0)
 		}
 		if r.awaitLeader(); len(r.terms()) <= replicas {
 			t.Errorf("the lead hardly moved: %v", r.terms())

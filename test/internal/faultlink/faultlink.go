@@ -30,6 +30,7 @@ type Link struct {
 	// Address is where nodes connect.
 	Address     string
 	listener    net.Listener
+	dial        Dial
 	bytes       atomic.Int64
 	connections atomic.Int64
 	conditions  atomic.Pointer[Conditions]
@@ -54,22 +55,29 @@ func (c *connection) close() {
 	})
 }
 
+// Dial opens a connection.
+type Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
 // Start proxies to a target.
 func Start(target string) (*Link, error) {
-	l := &Link{target: target, open: map[*connection]struct{}{}}
-	l.conditions.Store(&Conditions{})
-	var err error
-	if l.listener, err = (&net.ListenConfig{}).Listen(context.Background(), "tcp", "127.0.0.1:0"); err != nil {
+	listener, err := (&net.ListenConfig{}).Listen(context.Background(), "tcp", "127.0.0.1:0")
+	if err != nil {
 		return nil, err
 	}
-	l.Address = l.listener.Addr().String()
+	return StartOn(listener, (&net.Dialer{}).DialContext, target), nil
+}
+
+// StartOn is Start on another network than the machine's.
+func StartOn(listener net.Listener, dial Dial, target string) *Link {
+	l := &Link{Address: listener.Addr().String(), listener: listener, dial: dial, target: target, open: map[*connection]struct{}{}}
+	l.conditions.Store(&Conditions{})
 	l.running.Go(func() {
 		for node, err := l.listener.Accept(); err == nil; node, err = l.listener.Accept() {
 			l.connections.Add(1)
 			l.running.Go(func() { l.serve(node) })
 		}
 	})
-	return l, nil
+	return l
 }
 
 // Close stops the proxy.
@@ -133,7 +141,7 @@ func (l *Link) serve(node net.Conn) {
 	if l.conditions.Load().Down {
 		return
 	}
-	cloud, err := (&net.Dialer{}).DialContext(context.Background(), "tcp", target)
+	cloud, err := l.dial(context.Background(), "tcp", target)
 	if err != nil {
 		return
 	}

@@ -27,8 +27,10 @@ type Workload struct {
 	// APIVersion and Kind are empty for ConfigMaps.
 	APIVersion, Kind string
 	Objects          int
-	Random           *rand.Rand
-	exists           map[string]bool
+	// Padding is the most noise that an object's text gets.
+	Padding int
+	Random  *rand.Rand
+	exists  map[string]bool
 }
 
 // Change is one write, and its answer.
@@ -56,7 +58,9 @@ func (w *Workload) Step(ctx context.Context) Change {
 		method = http.MethodDelete
 	}
 	answer := w.Client.Do(ctx, method, uri, body)
-	w.exists[name] = answer.Code == http.StatusConflict || answer.OK() && method != http.MethodDelete
+	if answer.Code != 0 && answer.Code < http.StatusInternalServerError {
+		w.exists[name] = answer.Code == http.StatusConflict || answer.OK() && method != http.MethodDelete
+	}
 	return Change{method, name, answer}
 }
 
@@ -72,6 +76,12 @@ func (w *Workload) labels(patch bool) string {
 
 func (w *Workload) content() string {
 	text := fmt.Sprintf(`"Grüße, 世界 🌍 <&> \u2028 \"%d\""`, w.Random.Uint32())
+	if w.Padding > 0 {
+		text = `"` + Noise(w.Random, w.Random.IntN(w.Padding)) + text[1:]
+	}
+	if w.Kind == "Event" {
+		return fmt.Sprintf(`"message":%s,"type":%q`, text, []string{"Normal", "Warning"}[w.Random.IntN(2)])
+	}
 	if w.Kind == "" {
 		return `"data":{"text":` + text + `}`
 	}

@@ -1,0 +1,125 @@
+package promise
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/fields"
+)
+
+const (
+	// hangTime is how long a node may keep a read waiting.
+	hangTime = time.Minute
+	// writeWait is how long a write waits for an awake view before it marks the view as missing it.
+	writeWait = 5 * time.Second
+	// cheapRefresh is half of what a write may spend on a dormant view, besides twice its object. The rest is for the protocol.
+	cheapRefresh = 2 << 10
+	// smallCollection is what a table may fetch to have it offline.
+	smallCollection = 200_000
+	// openTime is how long a view may take to open after a forwarded answer.
+	openTime = 2 * time.Second
+)
+
+// checkAutonomous: a running node answers what it has answered before, but for the excuses below.
+func checkAutonomous(o *oracle, broken report) {
+	served := map[Query][]Read{}
+	for _, r := range o.Reads {
+		if r.Answered() && o.held(r) {
+			served[r.Query] = append(served[r.Query], r)
+		}
+		if !failed(r) || o.tight(r.Node) {
+			continue
+		}
+		for _, last := range slices.Backward(served[r.Query]) {
+			if last.End > r.Start {
+				continue
+			}
+			if !o.excused(last, r) {
+				broken("a node refuses what it has served", r.Query, r.End, fmt.Sprintf("got %s, and at %s %s", r.outcome(), clock(last.End), last.outcome()))
+			}
+			break
+		}
+	}
+}
+
+// failed leaves out a node that was dead, and a later page that no server has any more.
+func failed(r Read) bool {
+	switch {
+	case r.Answered() || r.Unfinished:
+		return false
+	case r.Code == 0:
+		return r.length() > hangTime
+	}
+	return r.Pages < 2 || r.Code != http.StatusGone && !r.Forwarded
+}
+
+// held says whether an answer obliges the node to have the data from then on.
+func (o *oracle) held(r Read) bool {
+	if !r.Forwarded {
+		return true
+	}
+	return (r.Form != Table || o.largest < smallCollection) && o.calm(Span{r.Start, r.End + openTime})
+}
+
+func (o *oracle) excused(last, r Read) bool {
+	// The right to read a view goes with it.
+	if o.emptyAndUnread(last, r) {
+		return true
+	}
+	return r.Code == http.StatusServiceUnavailable && !o.calm(r.Span) && (o.missesWrite(last, r) || o.outrun(last, r))
+}
+
+// emptyAndUnread: an empty view that nobody reads for two resync periods goes away.
+func (o *oracle) emptyAndUnread(last, r Read) bool {
+	if r.End-last.Start < 2*o.Nodes[r.Node].ResyncPeriod {
+		return false
+	}
+	t := o.timeline(r.Query)
+	from := t.windows(last)[0].from
+	return len(t.state(from)) == 0 || slices.ContainsFunc(t.after(from).upTo(o.versionBy(r.End)), func(s step) bool { return len(t.state(s.Version)) == 0 })
+}
+
+// missesWrite: the node may have marked the view as missing a write, because catching up took too long or cost too much.
+func (o *oracle) missesWrite(last, r Read) bool {
+	return slices.ContainsFunc(o.Writes, func(w Write) bool {
+		// A node may die between the mark and its answer.
+		answered := w.Acknowledged() || w.Code == 0
+		if w.Node != r.Node || !answered || !w.overlaps(Span{last.Start, r.End}) || !r.mayHold(w.Name) {
+			return false
+		}
+		return w.length() >= writeWait || !o.watched(r.Query, w.Span) && o.costly(last, w)
+	})
+}
+
+// mayHold is false only if the scope rules a name out.
+func (s Scope) mayHold(name string) bool {
+	return !slices.ContainsFunc(fields.ParseSelectorOrDie(s.Fields).Requirements(), func(term fields.Requirement) bool {
+		return term.Field == "metadata.name" && (term.Value == name) == (term.Operator == "!=")
+	})
+}
+
+// costly says whether a view that has slept since an answer may have more to fetch than a write pays for.
+// That view may be wider than the answer, so all of the collection counts.
+func (o *oracle) costly(last Read, w Write) bool {
+	from := max(last.Version, o.timeline(last.Query).windows(last)[0].from)
+	missed, own := 0, o.versionOf(w)
+	for _, c := range o.changes[o.after(from):] {
+		if c.Start > w.End || missed > cheapRefresh {
+			break
+		}
+		if c.Version != own {
+			missed += len(c.Object)
+		}
+	}
+	return missed > cheapRefresh
+}
+
+// outrun: with --consistent-reads, the apiserver may have given an answer that the view has not reached.
+func (o *oracle) outrun(last, r Read) bool {
+	const forwardedAfter = time.Second
+	return o.Nodes[r.Node].ConsistentReads && slices.ContainsFunc(o.Reads, func(other Read) bool {
+		return other.Node == r.Node && other.overlaps(Span{last.Start, r.End}) && (other.Forwarded || other.length() >= forwardedAfter)
+	})
+}
