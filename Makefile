@@ -9,6 +9,7 @@ PROGRAMS = ./cloud/cmd/metarelay-cloud ./edge/cmd/metarelay-edge
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 STAMP = -X github.com/metarelay/metarelay/internal/version.stamp=$(VERSION)
 SOAK_FAULTS ?= 500
+SIM_FAULTS ?= 100000
 REQUESTS ?= 20000
 DIST ?= dist
 ARCHS ?= amd64 arm64 arm
@@ -17,7 +18,7 @@ IMAGE_ARCH ?= $(shell $(GO) env GOARCH)
 DOCKER ?= docker
 
 .DEFAULT_GOAL := help
-.PHONY: help build dist image demo test test-packaging test-release differential soak fuzz bench lint clean
+.PHONY: help build dist image demo test test-packaging test-release differential sim soak fuzz bench lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -57,6 +58,9 @@ test-release: ## Test that what was released keeps working: stored data, the pro
 
 differential: ## Compare the node's verdicts with the apiserver's for long (REQUESTS=20000, SEED=n)
 	$(GO) test -count=1 -timeout=0 -v ./test/differential -requests=$(REQUESTS) $(if $(SEED),-seed=$(SEED))
+
+sim: ## Run the simulator for long (SIM_FAULTS=100000, SEED=n for the first seed)
+	$(GO) test -count=1 -timeout=0 -v ./test/sim -faults=$(SIM_FAULTS) $(if $(SEED),-seed=$(SEED))
 
 soak: ## Run the fault suite for long (SOAK_FAULTS=500, SEED=n)
 	$(GO) test -count=1 -timeout=0 -v -run=TestPromisesHoldUnderFaults ./test/robustness -faults=$(SOAK_FAULTS) $(if $(SEED),-seed=$(SEED))
