@@ -60,7 +60,7 @@ differential: ## Compare the node's verdicts with the apiserver's for long (REQU
 	$(GO) test -count=1 -timeout=0 -v ./test/differential -requests=$(REQUESTS) $(if $(SEED),-seed=$(SEED))
 
 sim: ## Run the simulator for long (SIM_FAULTS=100000, SEED=n for the first seed)
-	$(GO) test -count=1 -timeout=0 -v ./test/sim -faults=$(SIM_FAULTS) $(if $(SEED),-seed=$(SEED))
+	$(GO) test -count=1 -timeout=0 -v ./test/sim -faults=$(SIM_FAULTS) -faults-per-seed=200 $(if $(SEED),-seed=$(SEED))
 
 soak: ## Run the fault suite for long (SOAK_FAULTS=500, SEED=n)
 	$(GO) test -count=1 -timeout=0 -v -run=TestPromisesHoldUnderFaults ./test/robustness -faults=$(SOAK_FAULTS) $(if $(SEED),-seed=$(SEED))

@@ -68,11 +68,7 @@ var sharedFaults = []fault{
 	{"apiserver restarted", promise.Disturbs, (*lane).restartAPIServer},
 	{"etcd compacted", promise.Disturbs, func(l *lane) { l.cluster.Compact() }},
 	{"path to the apiserver silent", promise.Disturbs, (*lane).silencePath},
-	{"watches of the apiserver frozen", promise.Disturbs, func(l *lane) {
-		thaw := pick(l.random, l.replicas...).door.Watches.Shut()
-		l.linger()
-		thaw()
-	}},
+	{"watches of the apiserver frozen", promise.Disturbs, (*lane).freezeWatches},
 }
 
 // next injects a fault and returns its name. Faults are dealt from a shuffled deck, so that a short run has each of them.
@@ -98,18 +94,23 @@ func (l *lane) pause(upTo time.Duration) {
 // linger is how long a fault lasts. A few outlast a write's wait, and fewer the timeouts of the link and of Honest.
 func (l *lane) linger() {
 	switch {
-	case oneIn(l.random, 80):
-		time.Sleep(35 * time.Second)
-		for range 4 {
-			l.pause(6 * time.Second)
-			for _, n := range l.nodes {
-				l.Sample(l.ctx, n.Node)
-			}
-		}
+	case oneIn(l.random, 100):
+		l.lingerLong()
 	case oneIn(l.random, 10):
 		l.pause(10 * time.Second)
 	default:
 		l.pause(2 * time.Second)
+	}
+}
+
+// lingerLong looks at the metrics once answers are old enough to need a warning.
+func (l *lane) lingerLong() {
+	time.Sleep(35 * time.Second)
+	for range 3 {
+		l.pause(6 * time.Second)
+		for _, n := range l.nodes {
+			l.Sample(l.ctx, n.Node)
+		}
 	}
 }
 
@@ -157,6 +158,17 @@ func (l *lane) restartAPIServer() {
 	l.cluster.Compact()
 	for _, d := range l.cluster.doors {
 		d.open()
+	}
+}
+
+// freezeWatches is long more often than other faults, as nothing else tells a node that it is falling behind.
+func (l *lane) freezeWatches() {
+	thaw := pick(l.random, l.replicas...).door.Watches.Shut()
+	defer thaw()
+	if oneIn(l.random, 8) {
+		l.lingerLong()
+	} else {
+		l.linger()
 	}
 }
 
