@@ -6,6 +6,7 @@ import (
 
 	"github.com/metarelay/metarelay/test/internal/faultlink"
 	"github.com/metarelay/metarelay/test/internal/promise"
+	"github.com/metarelay/metarelay/test/sim/internal/apiserver"
 )
 
 // lane injects faults one after the other: those of one node, or those of the cloud and the cluster. Lanes run side by side.
@@ -108,8 +109,11 @@ func (l *lane) lingerLong() {
 	time.Sleep(35 * time.Second)
 	for range 3 {
 		l.pause(6 * time.Second)
-		for _, n := range l.nodes {
-			l.Sample(l.ctx, n.Node)
+		if l.node != nil {
+			l.Sample(l.ctx, l.node.Node)
+		} else {
+			// The other nodes lose their links too often to fall far behind without knowing.
+			l.Probe(l.ctx, l.bystander.Node)
 		}
 	}
 }
@@ -161,25 +165,30 @@ func (l *lane) restartAPIServer() {
 	}
 }
 
-// freezeWatches is long more often than other faults, as nothing else tells a node that it is falling behind.
-func (l *lane) freezeWatches() {
-	thaw := pick(l.random, l.replicas...).door.Watches.Shut()
-	defer thaw()
-	if oneIn(l.random, 8) {
-		l.lingerLong()
-	} else {
-		l.linger()
+// stall shuts a gate for one replica, or now and then for all of them and for long. Then it calls ending for each.
+func (l *lane) stall(gate func(*door) *apiserver.Gate, ending func(*door)) {
+	stalled, wait := []*replica{pick(l.random, l.replicas...)}, l.linger
+	if oneIn(l.random, 16) {
+		stalled, wait = l.replicas, l.lingerLong
 	}
+	for _, r := range stalled {
+		open := gate(r.door).Shut()
+		defer open()
+		defer ending(r.door)
+	}
+	wait()
+}
+
+func (l *lane) freezeWatches() {
+	l.stall(func(d *door) *apiserver.Gate { return &d.Watches }, func(*door) {})
 }
 
 func (l *lane) silencePath() {
-	d := pick(l.random, l.replicas...).door
-	mend := d.Requests.Shut()
-	l.linger()
-	// The connections either go on where they were, or turn out to be dead.
-	if oneIn(l.random, 2) {
-		d.close()
-		d.open()
-	}
-	mend()
+	l.stall(func(d *door) *apiserver.Gate { return &d.Requests }, func(d *door) {
+		// The connections either go on where they were, or turn out to be dead.
+		if oneIn(l.random, 2) {
+			d.close()
+			d.open()
+		}
+	})
 }

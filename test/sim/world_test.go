@@ -15,7 +15,7 @@ import (
 
 const (
 	// A round is so many faults and then a calm. Its first few spare the cloud and the cluster.
-	faultsPerRound, shelteredFaults = 50, 10
+	faultsPerRound, shelteredFaults = 40, 8
 	calmTime                        = 5 * time.Second
 )
 

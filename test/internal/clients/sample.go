@@ -9,6 +9,12 @@ import (
 	"github.com/metarelay/metarelay/test/internal/promise"
 )
 
+// Probe asks a bystander how old the view of its watcher is: in the metrics, and by a read.
+func (r *Recorder) Probe(ctx context.Context, bystander *Node) {
+	r.Sample(ctx, bystander)
+	r.read(ctx, bystander, promise.Query{Node: bystander.Name, Scope: web}, allPages)
+}
+
 // Sample records a node's metrics, and says whether it is online with no stale view.
 func (r *Recorder) Sample(ctx context.Context, n *Node) bool {
 	start := r.Now()
