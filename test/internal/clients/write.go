@@ -45,7 +45,10 @@ func (r *Recorder) writeAgainAndAgain(ctx context.Context, n *Node, reads []prom
 
 func (r *Recorder) write(ctx context.Context, node string, load *workload.Workload) promise.Write {
 	start := r.Now()
-	change := load.Step(ctx)
+	return r.recordWrite(node, start, load.Step(ctx))
+}
+
+func (r *Recorder) recordWrite(node string, start time.Duration, change workload.Change) promise.Write {
 	w := promise.Write{Node: node, Method: change.Method, Name: change.Name, Code: change.Code, Version: change.Version(), UID: change.Get("details.uid").Str}
 	r.Record(func(h *promise.History, now time.Duration) {
 		w.Span = promise.Span{Start: start, End: now}
@@ -86,9 +89,12 @@ func (r *Recorder) put(ctx context.Context, name, tier, text string) api.Answer 
 	if r.collection.Kind != "" {
 		content = fmt.Sprintf(`"message":%q`, text)
 	}
-	answer := r.cluster.Do(ctx, http.MethodPatch, r.collection.Path+"/"+name, "{"+content+"}")
-	if answer.Code == http.StatusNotFound {
-		answer = r.cluster.Do(ctx, http.MethodPost, r.collection.Path, fmt.Sprintf(`{"metadata":{"name":%q,"labels":{"tier":%q}},%s}`, name, tier, content))
+	start, change := r.Now(), workload.Change{Method: http.MethodPatch, Name: name}
+	change.Answer = r.cluster.Do(ctx, change.Method, r.collection.Path+"/"+name, "{"+content+"}")
+	if change.Code == http.StatusNotFound {
+		change.Method = http.MethodPost
+		change.Answer = r.cluster.Do(ctx, change.Method, r.collection.Path, fmt.Sprintf(`{"metadata":{"name":%q,"labels":{"tier":%q}},%s}`, name, tier, content))
 	}
-	return answer
+	r.recordWrite("", start, change)
+	return change.Answer
 }

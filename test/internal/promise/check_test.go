@@ -190,6 +190,12 @@ func TestCheckersAcceptWhatThePromisesAllow(t *testing.T) {
 			h.read(13).Forwarded = true
 			h.add(refusal(50, all))
 		},
+		"following a view for a while, when the time of its changes is known only roughly": func(h *History) {
+			for i := 3; i < 7; i++ {
+				h.Truth[i].Start = at(12)
+			}
+			h.Bills = append(h.Bills, Bill{"n", span(20, 60), 200_000})
+		},
 		"an overstated age": func(h *History) { *h.read(70) = warned(*h.read(70), "1h0m0s") },
 	} {
 		h := sound()

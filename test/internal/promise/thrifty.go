@@ -1,6 +1,9 @@
 package promise
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 const (
 	// readExtra is what a read may cost beyond twice its answer.
@@ -63,7 +66,7 @@ func (o *oracle) idleAllowance(bill Bill) int64 {
 	if bill.End > settings.ResyncPeriod/2 {
 		bytes += settings.RefreshBudget
 	}
-	if o.versionBy(bill.End) == o.versionBy(bill.Start) {
+	if !slices.ContainsFunc(o.changes, func(c Change) bool { return c.overlaps(bill.Span) }) {
 		return bytes
 	}
 	views := map[Query]bool{}
