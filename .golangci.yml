@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 15m
-  build-tags: [packaging, release]
+  build-tags: [core, packaging, release]
 linters:
   default: standard
   enable:

@@ -18,7 +18,7 @@ IMAGE_ARCH ?= $(shell $(GO) env GOARCH)
 DOCKER ?= docker
 
 .DEFAULT_GOAL := help
-.PHONY: help build dist image demo test test-packaging test-release differential sim soak fuzz bench lint clean
+.PHONY: help build dist image demo test test-core test-packaging test-release differential sim soak fuzz bench lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -48,6 +48,10 @@ test: ## Run the unit and end-to-end tests, against a real kube-apiserver
 	$(if $(RACE),,@echo "No C compiler: testing without the race detector")
 	$(if $(RACE),CGO_ENABLED=1) $(GO) test $(RACE) -vet=off -count=1 -parallel=6 -timeout=30m $(TEST_FLAGS) ./...
 
+test-core: ## Test the node's budgets, age and store with hundreds of megabytes, real waits and power cuts
+	@$(TOOL) etcd kube-apiserver >/dev/null
+	$(GO) test -tags=core -vet=off -count=1 -parallel=20 -timeout=30m ./test/core $(TEST_FLAGS)
+
 test-packaging: ## Test the chart, the monitoring files, dist, go install, and the build for KubeEdge
 	@$(TOOL) etcd kube-apiserver kube-controller-manager helm prometheus >/dev/null
 	$(GO) test -tags=packaging -vet=off -count=1 -timeout=30m ./test/packaging $(TEST_FLAGS)
@@ -76,7 +80,7 @@ bench: ## Measure the programs beside the apiserver, in about eleven minutes (BE
 # golangci-lint caches findings with their paths, so checkouts cannot share its cache.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 lint: ## Run go vet and golangci-lint
-	$(GO) vet -tags=packaging,release ./...
+	$(GO) vet -tags=core,packaging,release ./...
 	"$$($(TOOL) golangci-lint)" run
 	cd test/operator && $(GO) vet . && "$$(cd ../.. && $(TOOL) golangci-lint)" run
 

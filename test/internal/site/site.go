@@ -247,3 +247,10 @@ func (s *Site) AwaitMetric(admin api.Client, want float64, name string, parts ..
 		return Expect(got == want, "it is %v, not %v", got, want)
 	})
 }
+
+// For returns the same site for a subtest, whose failures and cleanups are then its own.
+func (s *Site) For(t testing.TB) *Site {
+	sub := *s
+	sub.T = t
+	return &sub
+}
