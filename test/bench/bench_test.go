@@ -30,7 +30,7 @@ var (
 	chartFile = flag.String("chart", "", "file to draw the chart into")
 )
 
-const protobuf = "application/vnd.kubernetes.protobuf"
+const protobuf = api.AsProtobuf
 
 type bench struct {
 	*site.Site
@@ -60,7 +60,7 @@ func BenchmarkRelay(tb *testing.B) {
 		run  func()
 	}{
 		{"updates", b.updates}, {"latency", b.latency}, {"pods", b.podList}, {"rejoin", b.rejoin}, {"burst", b.burst}, {"watchers", b.manyWatchers},
-		{"listeners", b.listeners}, {"fanout", b.fanOut}, {"fleet", b.fleet}, {"tenfold", b.tenfold}, {"idle", finishIdle},
+		{"listeners", b.listeners}, {"fanout", b.fanOut}, {"fleet", b.fleet}, {"tenfold", b.tenfold}, {"large", b.large}, {"idle", finishIdle},
 	} {
 		if regexp.MustCompile(*only).MatchString(part.name) {
 			b.say("Measuring: " + part.name)
@@ -100,7 +100,8 @@ func (b *bench) count(c api.Client, uri string) *counter {
 	ctx, stop := context.WithCancel(b.T.Context())
 	from := b.Get(b.Cluster, api.Query(uri, "limit=1")).Version()
 	if c.URL != b.Cluster.URL {
-		from = b.Get(c.With("Accept", "application/json"), api.Query(uri, "limit=1")).Version()
+		// Only a whole list makes a node hold a large collection. Otherwise it would forward the watch.
+		from = b.Get(c.With("Accept", "application/json"), uri).Version()
 	}
 	response, err := c.Open(ctx, http.MethodGet, api.Query(uri, "watch=true&resourceVersion=%d", from), "") //nolint:bodyclose // its context ends it
 	b.Must(err)
@@ -143,6 +144,20 @@ func (b *bench) fetch(c api.Client, uri string) int64 {
 	b.Must(err)
 	b.Must(site.Expect(response.StatusCode == http.StatusOK, "%s gave %d", uri, response.StatusCode))
 	return size
+}
+
+// sync makes a node hold a collection. The answer begins when it does, and is not read.
+func (b *bench) sync(edge *relay.Edge, uri string) {
+	response, err := edge.API.Open(b.T.Context(), http.MethodGet, uri, "")
+	b.Must(err)
+	b.Must(response.Body.Close())
+	b.Must(site.Expect(response.StatusCode == http.StatusOK, "%s gave %d", uri, response.StatusCode))
+}
+
+// expectNothingForwarded makes sure that a node was measured, and not the apiserver behind it.
+func (b *bench) expectNothingForwarded(edge *relay.Edge) {
+	forwarded := b.Forwarded(edge)
+	b.Must(site.Expect(forwarded == 0, "%s has forwarded %v requests", edge.Name, forwarded))
 }
 
 // crossing is the bytes that cross a link for something, the last acknowledgements included.

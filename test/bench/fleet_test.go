@@ -124,8 +124,8 @@ func (b *bench) listeners() {
 	}
 	// Both clouds get the same events at the same time.
 	var few, many time.Duration
-	few = cpuOf(clouds[0].Process, func() {
-		many = cpuOf(clouds[1].Process, func() {
+	few = clouds[0].CPUDuring(func() {
+		many = clouds[1].CPUDuring(func() {
 			for e := range events {
 				b.Patch(b.Path("pods/wanted"), `{"metadata":{"annotations":{"n":"%d"}}}`, e)
 			}
@@ -146,14 +146,14 @@ func (b *bench) fanOut() {
 			await(e + 1)
 		}
 	}
-	alone := cpuOf(b.Plane.APIServer, func() { write(func(int) {}) })
+	alone := b.Plane.APIServer.CPUDuring(func() { write(func(int) {}) })
 	watchers := make([]*counter, nodes)
 	for i := range watchers {
 		c := api.New(b.Cluster.URL, b.token)
 		defer c.HTTP.CloseIdleConnections()
 		watchers[i] = b.count(c, b.Path("podtemplates"))
 	}
-	baseline := cpuOf(b.Plane.APIServer, func() { write(func(n int) { b.awaitLines(n, watchers...) }) }) - alone
+	baseline := b.Plane.APIServer.CPUDuring(func() { write(func(n int) { b.awaitLines(n, watchers...) }) }) - alone
 	stopAll(watchers)
 
 	members := b.enrol("fanout", nodes, func(string) []*protocol.Review {
@@ -163,7 +163,7 @@ func (b *bench) fanOut() {
 	defer cloud.Kill()
 	b.connect(members, cloud, 16)
 	defer disconnect(members)
-	used := cpuOf(cloud.Process, func() {
+	used := cloud.CPUDuring(func() {
 		write(func(n int) {
 			for _, m := range members {
 				for m.views[0].Changes() < n && m.node.Connected() {
@@ -197,10 +197,10 @@ func (b *bench) fleet() {
 	defer cloud.Kill()
 	watching := watches()
 	b.connect(members[:1], cloud, 1)
-	before := residentMiB(cloud.Process)
+	before := cloud.ResidentMiB()
 	b.connect(members[1:], cloud, 16)
 	time.Sleep(5 * time.Second)
-	perNode, watching := (residentMiB(cloud.Process)-before)*1024/nodes, watches()-watching
+	perNode, watching := (cloud.ResidentMiB()-before)*1024/nodes, watches()-watching
 	b.report(row{"Cloud memory, 5,000 nodes with five views each", fmt.Sprintf("%.0f KiB a node; %.0f apiserver watch a resource", perNode, watching), "5,000 watches a resource",
 		"150 KiB, one watch", min(150/perNode, map[bool]float64{true: 100, false: 0.5}[watching == 1])})
 
@@ -222,6 +222,6 @@ func (b *bench) fleet() {
 		return site.Expect(m.node.Connected(), "node %d missed its heartbeats", i)
 	}))
 	b.report(row{"All 5,000 reconnect at once, to a restarted cloud",
-		fmt.Sprintf("%.1f s; no link lost; peak %.0f MiB; %.0f apiserver calls", took.Seconds(), peakMiB(cloud.Process), called), "",
+		fmt.Sprintf("%.1f s; no link lost; peak %.0f MiB; %.0f apiserver calls", took.Seconds(), cloud.PeakMiB(), called), "",
 		fmt.Sprintf("60 s; %d calls a second after a burst of %d", qps, 2*qps), min(60/took.Seconds(), (qps*took.Seconds()+2*qps)/called)})
 }

@@ -44,9 +44,9 @@ func (b *bench) updates() {
 		}
 	}
 	share := func(bytes float64) string { return fmt.Sprintf("%.0f B, 1/%.0f of the object", bytes, size/bytes) }
-	written := procValue(edge.Process, "io", "write_bytes:")
+	written := edge.WrittenBytes()
 	one, baseline := measure(ready(false))
-	written = procValue(edge.Process, "io", "write_bytes:") - written
+	written = edge.WrittenBytes() - written
 	b.report(row{"One endpoint of 100 turns unready", share(one), fmt.Sprintf("%.0f B in protobuf", baseline), "1/40, go for 1/75", size / one / 40})
 	replaced, baseline := measure(func(i int) string {
 		return fmt.Sprintf(`[{"op":"replace","path":"/endpoints/%d","value":%s}]`, i, workload.Endpoint(b.random, b.Namespace))
@@ -65,7 +65,7 @@ func (b *bench) podList() {
 	pods, edge := b.Path("pods"), b.edge("pods")
 	defer edge.Kill()
 	time.Sleep(2 * time.Second)
-	idle := residentMiB(edge.Process)
+	idle := edge.ResidentMiB()
 	direct, directLink := b.direct()
 	var size float64
 	zipped := crossing(directLink, func() { b.fetch(direct.With("Accept-Encoding", "gzip").With("Accept", protobuf), pods) })
@@ -83,9 +83,10 @@ func (b *bench) podList() {
 		name := map[bool]string{true: "protobuf", false: "JSON"}[format == protobuf]
 		b.report(row{"List of them in " + name, fmt.Sprintf("%s, %.1f times as fast", ms(quantile(local, 0.5)), faster), ms(quantile(remote, 0.5)), "5 times, go for 20", faster / 5})
 	}
-	serving := residentMiB(edge.Process)
+	b.expectNothingForwarded(edge)
+	serving := edge.ResidentMiB()
 	b.report(row{"Edge memory, idle", fmt.Sprintf("%.1f MiB", idle), "", "40 MiB", 40 / idle})
-	b.report(row{"Edge memory, serving the pods in both encodings", fmt.Sprintf("%.1f MiB (peak %.1f)", serving, peakMiB(edge.Process)), "", "64 MiB", 64 / serving})
+	b.report(row{"Edge memory, serving the pods in both encodings", fmt.Sprintf("%.1f MiB (peak %.1f)", serving, edge.PeakMiB()), "", "64 MiB", 64 / serving})
 
 	w := b.count(edge.API, pods)
 	b.Cut(edge)

@@ -4,13 +4,9 @@ import (
 	"fmt"
 	"html"
 	"math"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
-
-	"github.com/metarelay/metarelay/test/internal/process"
 )
 
 // row is one measurement.
@@ -75,30 +71,4 @@ func timed(do func()) time.Duration {
 	began := time.Now()
 	do()
 	return time.Since(began)
-}
-
-// procValue reads the number after a label in one of a process's files under /proc.
-func procValue(p *process.Process, file, label string) float64 {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", p.PID(), file))
-	_, rest, _ := strings.Cut("\n"+string(text), "\n"+label)
-	value, _ := strconv.ParseFloat(strings.Fields(rest + " NaN")[0], 64)
-	return value
-}
-
-func residentMiB(p *process.Process) float64 { return procValue(p, "status", "VmRSS:") / 1024 }
-
-func peakMiB(p *process.Process) float64 { return procValue(p, "status", "VmHWM:") / 1024 }
-
-// cpuOf is the processor time that a process uses while something is done.
-func cpuOf(p *process.Process, do func()) time.Duration {
-	read := func() (total time.Duration) {
-		threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", p.PID()))
-		for _, thread := range threads {
-			total += time.Duration(procValue(p, "task/"+thread.Name()+"/schedstat", ""))
-		}
-		return total
-	}
-	before := read()
-	do()
-	return read() - before
 }

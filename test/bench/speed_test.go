@@ -68,6 +68,7 @@ func (b *bench) burst() {
 		watchers[i] = b.count(edges[i].API, all)
 	}
 	took := relabel("relayed", watchers)
+	b.expectNothingForwarded(edges[0])
 	ratio := float64(took) / float64(baseline)
 	b.report(row{"2,000 Services relabelled, 40 real nodes watching", fmt.Sprintf("%.1f s, %.2f times", took.Seconds(), ratio), fmt.Sprintf("%.1f s", baseline.Seconds()), "1.5 times", 1.5 / ratio})
 }
@@ -82,13 +83,13 @@ func (b *bench) manyWatchers() {
 		for w := range watchers {
 			watchers[w] = b.count(edge.API, b.Path("configmaps"))
 		}
-		cpu[i] = cpuOf(edge.Process, func() {
+		cpu[i] = edge.CPUDuring(func() {
 			for e := range events {
 				b.SetValue("watched", fmt.Sprint(count, e))
 				b.awaitLines(e+1, watchers...)
 			}
 		}).Seconds() * 1000 / events
-		memory[i] = residentMiB(edge.Process)
+		memory[i] = edge.ResidentMiB()
 		stopAll(watchers)
 		edge.Kill()
 	}
@@ -102,16 +103,17 @@ func (b *bench) tenfold() {
 		b.ensurePods(count)
 		// A first node has the cloud list the pods, which is the apiserver's work.
 		first := b.edge(fmt.Sprint("first-", count))
-		b.fetch(first.API, b.Path("pods?limit=1"))
+		b.sync(first, b.Path("pods"))
 		first.Kill()
 		var syncs, lists []time.Duration
 		for round := range 5 {
 			edge := b.edge(fmt.Sprint("tenfold-", count, "-", round))
-			syncs = append(syncs, timed(func() { b.fetch(edge.API, b.Path("pods?limit=1")) }))
+			syncs = append(syncs, timed(func() { b.sync(edge, b.Path("pods")) }))
 			for range 5 {
 				lists = append(lists, timed(func() { b.fetch(edge.API, b.Path("pods")) }))
 			}
-			memory[i] = max(memory[i], residentMiB(edge.Process))
+			memory[i] = max(memory[i], edge.ResidentMiB())
+			b.expectNothingForwarded(edge)
 			edge.Kill()
 		}
 		sync[i], list[i] = quantile(syncs, 0.5).Seconds(), quantile(lists, 0.5).Seconds()*1000
