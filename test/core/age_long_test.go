@@ -46,10 +46,10 @@ func (l lagging) expectTrueAge() (stale bool) {
 		stale = !strings.Contains(string(answer.Body), `"value":"second"`)
 		age, warned := statedAge(s, answer)
 		if stale && !warned && behind > warnAfter {
-			s.T.Errorf("%s is %s behind, and has no Warning", uri, behind.Round(time.Second))
+			s.T.Fatalf("%s is %s behind, and has no Warning", uri, behind.Round(time.Second))
 		}
 		if stale && warned && age < behind-mayUnderstate {
-			s.T.Errorf("%s is %s behind, and is said to be %s old", uri, behind.Round(time.Second), age)
+			s.T.Fatalf("%s is %s behind, and is said to be %s old", uri, behind.Round(time.Second), age)
 		}
 	}
 	return stale
@@ -60,7 +60,8 @@ func (l lagging) expectTrueAgeThroughout() {
 	s := l.s
 	s.T.Helper()
 	for range time.Tick(3 * time.Second) {
-		if l.expectTrueAge(); time.Since(l.changed) > observeFor {
+		l.expectTrueAge()
+		if time.Since(l.changed) > observeFor {
 			break
 		}
 	}

@@ -8,6 +8,7 @@ import (
 )
 
 func TestConsistentReadIsNeverFollowedByAnOlderOne(t *testing.T) {
+	t.Parallel()
 	for name, read := range map[string]struct{ resource, version string }{
 		"get":  {"configmaps/changed", "metadata.resourceVersion"},
 		"list": {"configmaps?labelSelector=in", "items.0.metadata.resourceVersion"},

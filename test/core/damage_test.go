@@ -101,6 +101,7 @@ func expectServedWithComplaint(s *site.Site, edge *relay.Edge, complaint string)
 }
 
 func TestNodeWithADamagedIdentityServesAndSaysSo(t *testing.T) {
+	t.Parallel()
 	empty := func([]byte) []byte { return nil }
 	start := func(content []byte) []byte { return content[:len(content)/4] }
 	for name, damage := range map[string]struct {

@@ -38,7 +38,14 @@ type powerCut struct {
 }
 
 func TestNodeServesAWholeRecentStateAfterAPowerCut(t *testing.T) {
-	s := newSite(t)
+	t.Parallel()
+	// A busy database syncs whenever its log is full. A quiet one has to think of it.
+	for name, writeEvery := range map[string]time.Duration{"busy": 100 * time.Millisecond, "quiet": time.Second} {
+		t.Run(name, func(t *testing.T) { expectToSurvivePowerCuts(newSite(t), writeEvery) })
+	}
+}
+
+func expectToSurvivePowerCuts(s *site.Site, writeEvery time.Duration) {
 	edge := s.NewEdge(newCloud(s), "edge")
 	image := newImage(s, edge)
 	// The node has been running for long: its identity and its first view are on the disk.
@@ -49,7 +56,7 @@ func TestNodeServesAWholeRecentStateAfterAPowerCut(t *testing.T) {
 	s.Start(edge.Process)
 	follow(s, edge.API, load.URI)
 
-	history, cuts := cutUnderLoad(s, edge, load, image)
+	history, cuts := cutUnderLoad(s, edge, load, image, writeEvery)
 	edge.Kill()
 	for _, cut := range cuts {
 		edge.Link.Cut()
@@ -75,8 +82,8 @@ func newImage(s *site.Site, edge *relay.Edge) string {
 	return image
 }
 
-// cutUnderLoad changes, deletes and creates objects, about ten times a second.
-func cutUnderLoad(s *site.Site, edge *relay.Edge, load site.Bulk, image string) ([]written, []powerCut) {
+// cutUnderLoad changes, deletes and creates objects.
+func cutUnderLoad(s *site.Site, edge *relay.Edge, load site.Bulk, image string, writeEvery time.Duration) ([]written, []powerCut) {
 	s.T.Helper()
 	random, began := newRandom(), time.Now()
 	moments := make([]time.Duration, stretches)
@@ -86,7 +93,7 @@ func cutUnderLoad(s *site.Site, edge *relay.Edge, load site.Bulk, image string) 
 	var history []written
 	var cuts []powerCut
 	current := stateOf(s.Get(s.Cluster, load.URI))
-	for ticks := time.Tick(100 * time.Millisecond); len(cuts) < len(moments); <-ticks {
+	for ticks := time.Tick(writeEvery); len(cuts) < len(moments); <-ticks {
 		history = append(history, written{maps.Clone(current), time.Now()})
 		i := random.IntN(load.Count)
 		switch name := load.Name(i); {

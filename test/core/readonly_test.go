@@ -9,6 +9,7 @@ import (
 )
 
 func TestNodeWithAReadOnlyDataDirectoryServesAndSaysSo(t *testing.T) {
+	t.Parallel()
 	for name, stop := range map[string]func(*process.Process) error{
 		"stopped": (*process.Process).Stop,
 		// The database's log is left behind, and has the latest commits.

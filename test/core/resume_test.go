@@ -10,8 +10,8 @@ import (
 	"github.com/metarelay/metarelay/test/internal/site"
 )
 
-// outages are what may happen to the selected ConfigMaps a to e while a node is away.
-var outages = map[string]func(*site.Site){
+// changesInAnOutage are what may happen to the selected ConfigMaps a to e while a node is away.
+var changesInAnOutage = map[string]func(*site.Site){
 	"one deletion": func(s *site.Site) { s.Delete(s.Path("configmaps/b")) },
 	"one update":   func(s *site.Site) { s.SetValue("b", "second") },
 	"several deletions": func(s *site.Site) {
@@ -39,23 +39,34 @@ var outages = map[string]func(*site.Site){
 }
 
 func TestWatchResumesAfterACatchUpWithNothingTwiceAndNothingSkipped(t *testing.T) {
-	for name, change := range outages {
+	t.Parallel()
+	for name, change := range changesInAnOutage {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)
 			cloud := newCloud(s)
-			c := catchUp(s, s.Edge(cloud, "edge"), func() {
-				change(s)
-				// Without its history, the cloud can only send the difference.
-				s.Crash(cloud.Process)
+			o := newOutage(s, s.Edge(cloud, "edge"))
+			change(s)
+			// The resource's version moves on, past the last change that the watchers see.
+			s.ConfigMap("unselected")
+			// Without its history, the cloud can only send the difference.
+			s.Crash(cloud.Process)
+			o.end()
+			s.Until("the bookmark behind the difference", func() bool {
+				events := o.marked.All()
+				return events[len(events)-1].Type == "BOOKMARK"
 			})
-			c.expectToResumeAlways()
+			o.expectToResumeAlways()
 		})
 	}
 }
 
 func TestWatchResumesAfterAReplayWithNothingTwiceAndNothingSkipped(t *testing.T) {
 	s, edge := newRelay(t)
-	catchUp(s, edge, func() { outages["deletions after changes"](s) }).expectToResumeAlways()
+	o := newOutage(s, edge)
+	changesInAnOutage["deletions after changes"](s)
+	s.ConfigMap("unselected")
+	o.end()
+	o.expectToResumeAlways()
 }
 
 // state is the version of each object that a client knows.
@@ -82,62 +93,62 @@ func (known state) after(events []api.Event) state {
 	return next
 }
 
-// caughtUp is a node after an outage, with what its watchers got.
-type caughtUp struct {
+// outage is a node that is away for a while, with a watcher that takes bookmarks and one that does not.
+type outage struct {
 	s             *site.Site
 	edge          *relay.Edge
+	uri           string
+	plain, marked *api.Watch
 	before, after state
-	// batches has the events of a watch with bookmarks and of one without, by URI.
+	// batches has what each watcher got for the outage, by its URI.
 	batches map[string][]api.Event
 }
 
-func catchUp(s *site.Site, edge *relay.Edge, duringOutage func()) *caughtUp {
+const withBookmarks = "&allowWatchBookmarks=true"
+
+func newOutage(s *site.Site, edge *relay.Edge) *outage {
 	s.T.Helper()
 	for _, name := range []string{"a", "b", "c", "d", "e"} {
 		s.ConfigMap(name, `"in":"yes"`)
 	}
-	plain := s.Path("configmaps?labelSelector=in")
-	marked := plain + "&allowWatchBookmarks=true"
-	c := &caughtUp{s: s, edge: edge, before: stateOf(s.AwaitSame(edge.API, plain))}
-	plainWatch := follow(s, edge.API, plain)
-	markedWatch := follow(s, edge.API, marked)
+	o := &outage{s: s, edge: edge, uri: s.Path("configmaps?labelSelector=in")}
+	o.before = stateOf(s.AwaitSame(edge.API, o.uri))
+	o.plain = follow(s, edge.API, o.uri)
+	o.marked = follow(s, edge.API, o.uri+withBookmarks)
 	s.Cut(edge)
-	duringOutage()
-	// The resource's version moves on past the last change that the watchers see.
-	s.ConfigMap("unselected")
-	c.after = stateOf(s.Get(s.Cluster, plain))
-	s.Mend(edge)
-	c.batches = map[string][]api.Event{plain: c.awaitBatch(plainWatch), marked: c.awaitBatch(markedWatch)}
-	return c
+	return o
 }
 
-// awaitBatch takes the bookmark behind the changes too, which is sent with them.
-func (c *caughtUp) awaitBatch(w *api.Watch) []api.Event {
-	c.s.T.Helper()
-	c.s.Eventually("the catch-up", func() error {
-		return site.Expect(maps.Equal(c.before.after(w.All()), c.after), "the events are %v", w.All())
-	})
-	c.s.AwaitMetric(c.edge.Admin, 0, "metarelay_edge_views", "stale")
-	w.Stop()
-	return w.All()
-}
-
-func (c *caughtUp) expectToResumeAlways() {
-	s := c.s
+// end waits until both watchers have caught up.
+func (o *outage) end() {
+	s := o.s
 	s.T.Helper()
-	c.expectToResume("online")
-	s.Cut(c.edge)
-	c.expectToResume("offline")
-	s.Crash(c.edge.Process)
-	c.expectToResume("after a crash")
+	o.after = stateOf(s.Get(s.Cluster, o.uri))
+	s.Mend(o.edge)
+	for _, w := range []*api.Watch{o.plain, o.marked} {
+		s.Eventually("the catch-up", func() error {
+			return site.Expect(maps.Equal(o.before.after(w.All()), o.after), "the events are %v", w.All())
+		})
+	}
+}
+
+func (o *outage) expectToResumeAlways() {
+	s := o.s
+	s.T.Helper()
+	o.batches = map[string][]api.Event{o.uri: o.plain.All(), o.uri + withBookmarks: o.marked.All()}
+	o.expectToResume("online")
+	s.Cut(o.edge)
+	o.expectToResume("offline")
+	s.Crash(o.edge.Process)
+	o.expectToResume("after a crash")
 	if s.T.Failed() {
 		return
 	}
 	var resumed []*api.Watch
-	for uri, batch := range c.batches {
-		resumed = append(resumed, s.Watch(c.edge.API, api.Query(uri, "resourceVersion=%d", batch[len(batch)-1].Version)))
+	for uri, batch := range o.batches {
+		resumed = append(resumed, s.Watch(o.edge.API, api.Query(uri, "resourceVersion=%d", batch[len(batch)-1].Version)))
 	}
-	s.Mend(c.edge)
+	s.Mend(o.edge)
 	s.ConfigMap("next", `"in":"yes"`)
 	for _, w := range resumed {
 		s.ExpectEvents(w, "ADDED next")
@@ -145,23 +156,23 @@ func (c *caughtUp) expectToResumeAlways() {
 }
 
 // expectToResume resumes from each event of each batch, as clients that got so far would.
-func (c *caughtUp) expectToResume(when string) {
-	c.s.T.Helper()
+func (o *outage) expectToResume(when string) {
+	o.s.T.Helper()
 	resumed := map[string][]*api.Watch{}
-	for uri, batch := range c.batches {
+	for uri, batch := range o.batches {
 		for _, e := range batch {
-			resumed[uri] = append(resumed[uri], c.s.Watch(c.edge.API, api.Query(uri, "timeoutSeconds=1&resourceVersion=%d", e.Version)))
+			resumed[uri] = append(resumed[uri], o.s.Watch(o.edge.API, api.Query(uri, "timeoutSeconds=1&resourceVersion=%d", e.Version)))
 		}
 	}
-	for uri, batch := range c.batches {
+	for uri, batch := range o.batches {
 		for i, w := range resumed[uri] {
-			c.s.Until("the watch to end", w.Ended)
+			o.s.Until("the watch to end", w.Ended)
 			got, rest := batch[:i+1], w.Changes()
 			if len(got) == len(batch) && len(rest) > 0 {
-				c.s.T.Errorf("%s, a client that got all of %v resumes with %v", when, batch, rest)
+				o.s.T.Errorf("%s, a client that got all of %v resumes with %v", when, batch, rest)
 			}
-			if !expired(rest) && !maps.Equal(c.before.after(got).after(rest), c.after) {
-				c.s.T.Errorf("%s, a client that got %v of %v resumes with %v", when, got, batch, rest)
+			if !expired(rest) && !maps.Equal(o.before.after(got).after(rest), o.after) {
+				o.s.T.Errorf("%s, a client that got %v of %v resumes with %v", when, got, batch, rest)
 			}
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 // The time is the edge's processor time, which a busy machine does not stretch. Comparing each term with each takes ten times the bound.
 func TestSelectorOf8000TermsCostsLittle(t *testing.T) {
+	t.Parallel()
 	for name, selector := range map[string]struct{ parameter, term string }{
 		"labels": {"labelSelector", "key-%d!=value"},
 		"values": {"labelSelector", "key!=value-%d"},

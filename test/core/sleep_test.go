@@ -22,6 +22,7 @@ func asleep(s *site.Site, edge *relay.Edge, uri string) error {
 }
 
 func TestWideViewSleepsThoughANarrowWatchRenews(t *testing.T) {
+	t.Parallel()
 	const allPods = "/api/v1/pods"
 	for name, accept := range map[string]string{"table": api.AsTable, "list": "application/json"} {
 		t.Run(name, func(t *testing.T) {

@@ -36,6 +36,7 @@ func TestDeletionIsReadBackWhenTheCloudMayNoLongerList(t *testing.T) {
 }
 
 func TestWriteOutsideAViewsSelectorLeavesItServedAfterACrashOffline(t *testing.T) {
+	t.Parallel()
 	for state, idleTime := range map[string]string{"dormant": "300ms", "live": "1h"} {
 		t.Run(state, func(t *testing.T) {
 			s, edge := newRelay(t, "--view-idle-time="+idleTime)
