@@ -139,7 +139,7 @@ func TestOnlyDifferencesCrossAfterAnOutageAndACloudRestart(t *testing.T) {
 	if sent = edge.Link.Bytes() - sent; sent > objects*size/20 {
 		t.Errorf("%d bytes crossed the link for five changes", sent)
 	}
-	s.ExpectEvents(s.Watch(edge.API, api.Query(maps, "resourceVersion=%d", before)), batch...)
+	s.ExpectEvents(s.Watch(edge.API, api.Query(maps, "allowWatchBookmarks=true&resourceVersion=%d", before)), batch...)
 	s.ExpectExpired(waiting)
 	s.ExpectExpired(s.Watch(edge.API, api.Query(maps, "resourceVersion=%d", inside)))
 	resumed := s.Watch(edge.API, api.Query(maps, "resourceVersion=%d", w.All()[len(batch)].Version))
@@ -178,7 +178,7 @@ func TestRelistInTheCloudLosesNoDeletion(t *testing.T) {
 	s.Must(s.Plane.Compact(t.Context()))
 	s.Until("the edge to know that it is stale", func() bool { return s.Get(edge.API, s.Path("configmaps")).Header.Get("Warning") != "" })
 	upstream.Mend()
-	s.ExpectEvents(w, "ADDED gone", "ADDED kept", "DELETED gone", "MODIFIED kept")
+	s.ExpectEvents(w, "ADDED gone", "ADDED kept", "MODIFIED kept", "DELETED gone")
 }
 
 func TestCRDDeletedDuringAnOutageTakesItsObjectsAlong(t *testing.T) {

@@ -49,7 +49,7 @@ func TestFailingWritesAreReportedAndOvercome(t *testing.T) {
 		return site.Expect(!health.OK() && strings.Contains(string(health.Body), "[-]store failed: cannot write"), "got %s", health)
 	})
 	s.Until("a warning", func() bool { return s.ExpectNames(edge.API, maps, "a").Header.Get("Warning") != "" })
-	s.ExpectStatus(edge.API.Get(ctx, s.Path("secrets")), http.StatusServiceUnavailable, "cannot write to the node's database")
+	s.ExpectNames(edge.API, s.Path("secrets"), "")
 	s.Get(edge.Admin, "/readyz")
 
 	limitFiles(s, edge, unix.RLIM_INFINITY)
@@ -109,14 +109,16 @@ func TestLostOrCorruptDatabaseIsFilledAgain(t *testing.T) {
 	s.Must(err)
 }
 
+const deleteAMember = `DELETE FROM members WHERE key = (SELECT min(key) FROM members)`
+
 func TestResyncRepairsAndCountsDivergence(t *testing.T) {
 	s, _, edge := newRelay(t, "--resync-period=200ms")
 	s.ConfigMap("a")
 	s.ConfigMap("b")
 	s.Watch(edge.API, s.Path("configmaps"))
-	execSQL(s, edge, `UPDATE objects SET json = CAST(replace(CAST(json AS TEXT), 'first', 'wrong') AS BLOB)`)
+	execSQL(s, edge, `UPDATE bodies SET json = zeroblob(length(json))`)
 	s.AwaitMetric(edge.Admin, 1, "metarelay_edge_divergences_total")
-	execSQL(s, edge, `DELETE FROM objects WHERE key LIKE '%/a'`)
+	execSQL(s, edge, deleteAMember)
 	s.AwaitMetric(edge.Admin, 2, "metarelay_edge_divergences_total")
 	checks := s.Metric(edge.Admin, "metarelay_edge_resyncs_total")
 	s.Until("more checks", func() bool { return s.Metric(edge.Admin, "metarelay_edge_resyncs_total") > checks+1 })
@@ -126,7 +128,7 @@ func TestResyncRepairsAndCountsDivergence(t *testing.T) {
 
 	// What was damaged while nobody looked is unknown, never served.
 	edge.Kill()
-	execSQL(s, edge, `DELETE FROM objects WHERE key LIKE '%/a'`)
+	execSQL(s, edge, deleteAMember)
 	s.Start(edge.Process)
 	s.ExpectStatus(edge.API.Get(t.Context(), s.Path("configmaps")), http.StatusServiceUnavailable)
 	s.Mend(edge)

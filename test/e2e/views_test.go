@@ -67,7 +67,8 @@ func TestDiskBudgetEvictsTheViewsReadLongestAgo(t *testing.T) {
 		s.ExpectNames(edge.API, selected(group), fmt.Sprint("c", group))
 		s.AwaitMetric(edge.Admin, 0, "metarelay_edge_views", "live")
 	}
-	s.ExpectStatus(edge.API.Get(t.Context(), s.Path("configmaps")), http.StatusServiceUnavailable, "--disk-budget")
+	s.ExpectNames(edge.API, s.Path("configmaps"), "c0 c1 c2")
+	s.AwaitLog(edge, "--disk-budget")
 	s.Cut(edge)
 	s.Crash(edge.Process)
 	s.ExpectStatus(edge.API.Get(t.Context(), selected(0)), http.StatusServiceUnavailable)

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/edge/internal/memory"
 	"github.com/metarelay/metarelay/edge/internal/mirror"
@@ -106,6 +107,7 @@ func (c *Catalog) Run(ctx context.Context) error {
 // obtain finds the view with exactly this scope and form, or makes an empty one.
 func (c *Catalog) obtain(scope *selector.Selector, metadata bool) *view {
 	if c.index.find(scope, metadata) == nil {
+		klog.V(2).InfoS("Opening a view", "scope", scope.String())
 		c.evictor.keepFew()
 	}
 	return c.index.obtain(scope, metadata, func() *view { return c.newView(scope, c.options.Store.Views.New(scope.Scope(), metadata)) })

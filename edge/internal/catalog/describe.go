@@ -29,9 +29,10 @@ type Description struct {
 	Problem string `json:"problem,omitempty"`
 }
 
+// state counts a view that was awake before a restart as stale while it waits for the link.
 func (v *view) state() (string, Age) {
 	switch age := v.age(); {
-	case v.peek().life != awake:
+	case v.peek().life != awake && !v.record().Awake:
 		return stateDormant, age
 	case age.Stale:
 		return stateStale, age

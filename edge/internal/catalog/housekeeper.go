@@ -36,18 +36,20 @@ func (h *housekeeper) run(ctx context.Context) error {
 	defer saving.Stop()
 	// Views that were awake wake again with the link. Before that, loading them would only delay the first reads.
 	wasAwake := slices.DeleteFunc(h.index.all(), func(v *view) bool { return !v.record().Awake })
+	idled := time.After(h.options.IdleTime)
 	for {
 		link, linkChanged := h.options.Uplink.State()
 		if link.Online() {
-			for _, v := range wasAwake[:min(len(wasAwake), h.options.MaxViews)] {
-				_ = h.wake(v, "", guest) // its next reader tries again
-			}
-			wasAwake, linkChanged = nil, nil
+			h.resume(wasAwake, h.options.MaxViews)
+			wasAwake = nil
 		}
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-linkChanged:
+		case <-idled:
+			h.resume(wasAwake, 0)
+			wasAwake = nil
 		case <-tidying.C:
 			h.wakeHeld()
 			h.shedOutdated()
@@ -59,6 +61,18 @@ func (h *housekeeper) run(ctx context.Context) error {
 		case <-h.options.Store.Rebuilt():
 			h.verifyAll()
 		}
+	}
+}
+
+// resume wakes so many of the views that were awake, and lets the rest be dormant.
+func (h *housekeeper) resume(views []*view, most int) {
+	for i, v := range views {
+		if i < most && h.wake(v, "", guest) == nil {
+			continue
+		}
+		v.mu.Lock()
+		v.replica.Disk.Mark(func(marks *store.Marks) { marks.Awake = v.life == awake })
+		v.mu.Unlock()
 	}
 }
 

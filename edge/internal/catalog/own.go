@@ -50,7 +50,13 @@ func (o *opening) throughOwnView(n need) (*Reader, error) {
 		leave()
 		return nil, err
 	}
-	reader.closers = append(reader.closers, leave)
+	if reader.view == v {
+		// It is one reader, not two.
+		reader.leave()
+		reader.leave = leave
+	} else {
+		reader.closers = append(reader.closers, leave)
+	}
 	return reader, nil
 }
 

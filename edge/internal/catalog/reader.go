@@ -25,12 +25,13 @@ type Reader struct {
 	fixed bool
 	// mirror is the one that follows the view, or nil.
 	mirror  *mirror.Mirror
+	leave   func()
 	closers []func()
 }
 
 // newReader calls leave if it fails.
 func newReader(v *view, q *Query, leave func()) (*Reader, error) {
-	r := &Reader{view: v, scope: q.Scope, closers: []func(){leave}}
+	r := &Reader{view: v, scope: q.Scope, leave: leave}
 	s, done, err := v.replica.Open(q.Scope, v.catalog.evictor.roomFor(v))
 	if err == nil {
 		r.first, r.Resource, r.closers = s, s.Resource, append(r.closers, done)
@@ -53,7 +54,8 @@ func (r *Reader) Close() {
 	for _, done := range r.closers {
 		done()
 	}
-	r.closers = nil
+	r.leave()
+	r.leave, r.closers = func() {}, nil
 }
 
 func (r *Reader) fix() { r.first, r.fixed = r.Snapshot(), true }

@@ -29,7 +29,10 @@ type Node struct {
 
 // SettingsOf returns what the checkers need to know of an edge's flags.
 func SettingsOf(c edge.Config) promise.Settings {
-	return promise.Settings{ViewIdleTime: c.ViewIdleTime, ResyncPeriod: c.ResyncPeriod, DiskBudget: c.DiskBudget, ConsistentReads: c.ConsistentReads}
+	return promise.Settings{
+		ViewIdleTime: c.ViewIdleTime, ResyncPeriod: c.ResyncPeriod, ConsistentReads: c.ConsistentReads,
+		DiskBudget: c.DiskBudget, MemoryBudget: c.MemoryBudget, RefreshBudget: c.RefreshBudget,
+	}
 }
 
 // Collection is what a run reads and writes.
