@@ -50,11 +50,11 @@ func (k *keeper) Whole() *mirror.Seed {
 	return nil
 }
 
-// widerAndFurther returns the furthest view of the same form that contains this one, if that is further than this.
+// widerAndFurther returns the furthest view that contains this one, if that is further than this.
 func (v *view) widerAndFurther() (best *view) {
 	furthest := v.rank()
 	for _, other := range v.catalog.index.near(v.scope) {
-		if other != v && other.stored() && other.metadata == v.metadata && other.rank().compare(furthest) > 0 && other.serves(v.scope, v.metadata) {
+		if other != v && other.stored() && other.rank().compare(furthest) > 0 && other.serves(v.scope, v.metadata) {
 			best, furthest = other, other.rank()
 		}
 	}

@@ -115,7 +115,7 @@ func (r *Reader) NoteVerified() {
 // seed returns the scope's state, for another view to start from.
 func (r *Reader) seed() (*mirror.Seed, error) {
 	age, stored := r.Age(), r.view.record()
-	seed := &mirror.Seed{Resource: r.Resource, CurrentAt: age.CurrentAt, Epoch: stored.Epoch, Rewound: stored.Rewound, Missed: r.view.missed(r.scope)}
+	seed := &mirror.Seed{Metadata: stored.Metadata, Resource: r.Resource, CurrentAt: age.CurrentAt, Epoch: stored.Epoch, Rewound: stored.Rewound, Missed: r.view.missed(r.scope)}
 	s := r.Snapshot()
 	seed.Version, seed.Quiet = s.Version, s.Quiet(r.Filter)
 	for o, err := range r.Filter.Select(s.Objects(r.Range, nil)) {

@@ -12,11 +12,11 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/mirror"
 )
 
-// refreshBudget is what dormant views may still cost the link. A quarter of a day's budget can be spent at once.
+// refreshBudget is what dormant views may still cost the link. Half of a day's budget can be spent at once, and the other half as the day goes.
 type refreshBudget struct{ limiter *rate.Limiter }
 
 func newRefreshBudget(daily int64) *refreshBudget {
-	burst := min(daily/4, 1<<30)
+	burst := min(daily/2, 1<<30)
 	return &refreshBudget{rate.NewLimiter(rate.Limit(float64(daily-burst)/(24*time.Hour).Seconds()), int(burst))}
 }
 

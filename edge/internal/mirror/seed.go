@@ -1,17 +1,21 @@
 package mirror
 
 import (
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/metarelay/metarelay/edge/internal/snapshot"
 	"github.com/metarelay/metarelay/edge/internal/store"
+	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 // Seed is what another view has of a view's scope. Taking it costs the link nothing.
 type Seed struct {
 	Objects []*store.Object
+	// Metadata says that they have no more than that.
+	Metadata bool
 	// The rest is set if those are all the objects that the scope had at Version.
 	Resource  *protocol.Resource
 	Version   uint64
@@ -39,6 +43,15 @@ func (r *Replica) adopt(seed *Seed, room Room) error {
 	if present != nil && stored.Epoch == seed.Epoch && present.Version >= seed.Version {
 		return nil
 	}
+	if stored.Metadata && !seed.Metadata {
+		defer r.Disk.Unstage()
+		projected := *seed
+		var err error
+		if projected.Objects, err = r.stageMetadata(seed.Objects, room); err != nil {
+			return err
+		}
+		seed = &projected
+	}
 	for _, w := range seed.Missed {
 		r.Disk.Miss(w)
 	}
@@ -64,6 +77,33 @@ func (r *Replica) adopt(seed *Seed, room Room) error {
 	}
 	u.next = present.Next(seed.Resource, seed.Version, u.steps...)
 	return r.commit(u, room)
+}
+
+// stageMetadata makes of whole objects what the cloud would send for a view of their metadata.
+func (r *Replica) stageMetadata(whole []*store.Object, room Room) ([]*store.Object, error) {
+	staging := newStaging(r, room)
+	defer staging.memory.release()
+	var records []*record.Record
+	var size int
+	for i, o := range whole {
+		json, err := r.Bodies.JSON(o)
+		if err != nil {
+			return nil, err
+		}
+		parsed, err := record.Parse(json)
+		if err != nil {
+			return nil, err
+		}
+		records, size = append(records, parsed.Metadata()), size+parsed.Metadata().Size()
+		if size < bytesPerCommit && i < len(whole)-1 {
+			continue
+		}
+		if err := staging.add(records, nil); err != nil {
+			return nil, err
+		}
+		records, size = nil, 0
+	}
+	return slices.Collect(maps.Values(staging.objects)), nil
 }
 
 // changesOf returns how an overlay differs from a snapshot.

@@ -57,7 +57,10 @@ func NewLocal(views *catalog.Catalog, s *store.Store, budget *memory.Budget, reg
 
 func (l *Local) open(ctx context.Context, read *Read, q catalog.Query) (*catalog.Reader, *Answer, error) {
 	q.Scope, q.Caller, q.AtLeast, q.Metadata = read.Scope, read.Caller, read.atLeast, read.Form == Metadata
-	q.Frugal = q.Frugal || read.Form == Table
+	if read.Form == Table {
+		// However many rows are asked for, they are not the objects.
+		q.Frugal, q.Page = true, 0
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, viewWait, errors.New("the data is still on its way to the node"))
 	defer cancel()
 	reader, err := l.views.Open(ctx, q)

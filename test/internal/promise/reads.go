@@ -49,11 +49,11 @@ type progress struct {
 	content, listed uint64
 }
 
-// checkForward: a repeated read never shows an earlier state.
+// checkForward: a repeated read never shows an earlier state. The promise leaves out the tables that the apiserver renders.
 func checkForward(o *oracle, broken report) {
 	byQuery := map[Query][]progress{}
 	for _, r := range o.Reads {
-		if !r.Answered() {
+		if !r.Answered() || r.Form == Table && r.Forwarded {
 			continue
 		}
 		if byQuery[r.Query] == nil {
