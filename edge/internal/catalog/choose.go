@@ -90,6 +90,15 @@ func (all candidates) forPast(q *Query) *candidate {
 	})
 }
 
+// forBridge returns a view that a watch was on, if its own view has jumped over the version where it left that.
+func (all candidates) forBridge(q *Query) *candidate {
+	own := all.ownView()
+	if !q.Watch || q.From == 0 || own == nil || own.resumes || own.rank.version <= q.From {
+		return nil
+	}
+	return all.pick(func(c candidate) bool { return c.resumes && c.rank.epoch == own.rank.epoch })
+}
+
 func (all candidates) anyLive() *candidate { return all.pick(func(c candidate) bool { return c.live }) }
 
 func (all candidates) ownView() *candidate { return all.pick(func(c candidate) bool { return c.own }) }

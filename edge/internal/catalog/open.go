@@ -79,6 +79,11 @@ func (o *opening) try() (*Reader, error) {
 		o.countPage()
 		return nil, &NotHeld{Cause: errors.New("the node does not have the state of the first page")}
 	}
+	if bridge := all.forBridge(q); bridge != nil {
+		if reader := o.overBridge(bridge.view); reader != nil {
+			return reader, nil
+		}
+	}
 	state, live := all.forState(), all.anyLive()
 	switch {
 	case state != nil && state.live:
@@ -157,6 +162,15 @@ func (o *opening) readAs(v *view, n need) (*Reader, error) {
 		return nil, &NotHeld{Cause: err, Resource: v.record().Resource}
 	}
 	return nil, err
+}
+
+// overBridge wakes a wider view for a watch until that has caught up, if it is cheap. It returns nil otherwise.
+func (o *opening) overBridge(v *view) *Reader {
+	if o.declined.find(&Query{Scope: v.scope, Metadata: v.metadata}, frugal) != nil || o.wake(v, o.q.Caller, frugal) != nil {
+		return nil
+	}
+	reader, _ := o.readAs(v, guest) // the apiserver may have the events too
+	return reader
 }
 
 // countPage opens the view of a collection whose pages have been forwarded, once they add up to all of it.
