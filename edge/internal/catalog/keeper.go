@@ -168,7 +168,9 @@ func (k *keeper) stopped(s *mirror.Status) {
 	v.mu.Lock()
 	gaveUp, wasAwake := v.mirror == k.mirror && s.Problem != nil, v.life == awake
 	// A view that nobody wanted any more has only gone to sleep.
-	gaveUp = gaveUp && !(wasAwake && errors.Is(s.Problem, mirror.ErrCostly) && v.demand.pending == guest)
+	if wasAwake && errors.Is(s.Problem, mirror.ErrCostly) && v.demand.pending == guest {
+		gaveUp = false
+	}
 	if gaveUp {
 		v.problem = s.Problem
 	}

@@ -81,9 +81,9 @@ func (b *body) Work(memory int64, work func() error) error {
 
 // AddMade implements render.Out. A large object stays in memory while its client reads only if the budget
 // has room for that. Otherwise it is made again for each buffer, so slow clients slow nobody down for long.
-func (b *body) AddMade(memory int64, make func() (render.Pieces, error)) error {
+func (b *body) AddMade(memory int64, produce func() (render.Pieces, error)) error {
 	if memory < smallWork {
-		pieces, err := make()
+		pieces, err := produce()
 		if err != nil {
 			return err
 		}
@@ -95,7 +95,7 @@ func (b *body) AddMade(memory int64, make func() (render.Pieces, error)) error {
 		}
 		var held render.Pieces
 		err := b.Work(memory, func() error {
-			pieces, err := make()
+			pieces, err := produce()
 			if err != nil {
 				return err
 			}

@@ -50,7 +50,7 @@ func (s *subscription) ready() <-chan struct{} {
 	return s.stream.Ready()
 }
 
-func kibibytes(bytes int64) uint32 { return uint32(min(max(bytes>>10, 1), 1<<20)) } //nolint:gosec // bounded right here
+func kibibytes(bytes int64) uint32 { return uint32(min(max(bytes>>10, 1), 1<<20)) }
 
 func (r *runner) subscribe(ctx context.Context) error {
 	present, stored := r.replica.Loaded(), r.replica.Disk.Record()

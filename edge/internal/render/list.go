@@ -22,8 +22,8 @@ type List struct {
 // Out is a body that is being written.
 type Out interface {
 	Add(Pieces) error
-	// AddMade adds what make returns, which takes about so much memory. It may call make more than once.
-	AddMade(memory int64, make func() (Pieces, error)) error
+	// AddMade adds what produce returns, which takes about so much memory. It may call produce more than once.
+	AddMade(memory int64, produce func() (Pieces, error)) error
 	// Work runs what takes about so much memory, and adds nothing.
 	Work(memory int64, work func() error) error
 }

@@ -81,7 +81,7 @@ func (k Key) Name(of []byte) []byte {
 // Seal protects content, which it may overwrite. Only Open with the same context takes the result.
 func (k Key) Seal(content, context []byte) []byte {
 	if k.aead != nil {
-		return k.aead.Seal(nil, nil, content, context) //nolint:gosec // it draws its own nonce
+		return k.aead.Seal(nil, nil, content, context) // it draws its own nonce
 	}
 	return binary.BigEndian.AppendUint32(content, checksum(content, context))
 }

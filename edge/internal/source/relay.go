@@ -87,7 +87,10 @@ func (w *relay) run(ctx context.Context, to Sink, leg *Answer) error {
 		w.read.Version, w.read.Initial, w.begun = next.version, false, true
 		w.pause(ctx, pause)
 		pause = min(max(2*pause, 100*time.Millisecond), longestPause)
-		if leg, err = w.nextLeg(ctx); ctx.Err() != nil || err != nil {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if leg, err = w.nextLeg(ctx); err != nil {
 			return err
 		}
 	}
@@ -115,11 +118,6 @@ func (w *relay) pause(ctx context.Context, d time.Duration) {
 func (w *relay) nextLeg(ctx context.Context) (*Answer, error) {
 	leg, err := w.onNode(&w.read).Watch(ctx, &w.read)
 	switch {
-	case ctx.Err() != nil:
-		if err == nil {
-			leg.Close()
-		}
-		return nil, nil
 	case err == nil:
 		return leg, nil
 	case protocol.NotFound.Is(err) || protocol.GrantRefused.Is(err):
@@ -157,7 +155,7 @@ func (w *relay) fromUpstream(ctx context.Context, to Sink, covers func(uint64) b
 		_, final := errors.AsType[*apierrors.StatusError](err)
 		switch _, goesOn := errors.AsType[*moved](err); {
 		case ctx.Err() != nil:
-			return nil
+			return ctx.Err()
 		case goesOn || clientErr != nil || apierrors.IsResourceExpired(err) || apierrors.IsGone(err):
 			return err
 		case err == nil && (covers == nil || covers(at) || time.Since(began) < time.Second):
@@ -167,7 +165,7 @@ func (w *relay) fromUpstream(ctx context.Context, to Sink, covers func(uint64) b
 		case final && !apierrors.IsServiceUnavailable(err) && !apierrors.IsTooManyRequests(err) || !w.begun && covers != nil:
 			return fmt.Errorf("%w, and the apiserver cannot be asked: %s", snapshot.ErrExpired, err.Error())
 		case errors.Is(err, uplink.ErrOffline) && w.Uplink.AwaitOnline(ctx) != nil:
-			return nil
+			return ctx.Err()
 		default:
 			return &moved{at}
 		}

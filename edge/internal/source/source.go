@@ -68,7 +68,7 @@ type Answer struct {
 	Confirmed bool
 
 	Objects *Objects
-	// Events sends a watch's events until ctx ends, which is no error.
+	// Events sends a watch's events until ctx ends. Any other error is for the client to hear.
 	Events func(ctx context.Context, to Sink) error
 
 	// state sends what a watch begins with, and returns the version that it goes on from.

@@ -29,7 +29,7 @@ func (c codec) bodyID(d protocol.Digest) int64 {
 func mask(body, digest []byte) {
 	block, _ := aes.NewCipher(digest) // a digest has a key's length
 	head := body[:min(len(body), maskedBytes)]
-	cipher.NewCTR(block, make([]byte, aes.BlockSize)).XORKeyStream(head, head) //nolint:gosec // a digest masks one content only
+	cipher.NewCTR(block, make([]byte, aes.BlockSize)).XORKeyStream(head, head) // a digest masks one content only
 }
 
 func (c codec) sealBody(json []byte, d protocol.Digest) []byte {

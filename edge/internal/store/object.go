@@ -73,14 +73,11 @@ func decodeObject(encoded []byte) (*Object, error) {
 	}
 	o := &Object{Digest: protocol.Digest{numbers[0], numbers[1]}, Version: numbers[2], Size: int(min(numbers[3], protocol.MaxObject))} //nolint:gosec // bounded right here
 	text := string(encoded)
-	for i, field := range []*string{&o.Key, &o.UID, &o.Node} {
-		length := numbers[4+i]
-		if length > uint64(len(text)) {
-			return nil, seal.ErrDamaged
-		}
-		*field, text = text[:length], text[length:]
+	key, uid, node := numbers[4], numbers[5], numbers[6]
+	if size := uint64(len(text)); key > size || uid > size-key || node > size-key-uid {
+		return nil, seal.ErrDamaged
 	}
-	o.Labels = Labels(text)
+	o.Key, o.UID, o.Node, o.Labels = text[:key], text[key:][:uid], text[key+uid:][:node], Labels(text[key+uid+node:])
 	return o, nil
 }
 

@@ -130,7 +130,7 @@ func (m *memberCursor) next(c *connection, with codec) (page []*Object, err erro
 		page = append(page, o)
 		return err
 	}, m.view, m.from, m.until, membersPerQuery)
-	m.from, m.done = append(key, 0), len(page) < membersPerQuery
+	m.from, m.done = slices.Concat(key, []byte{0}), len(page) < membersPerQuery
 	return page, err
 }
 
