@@ -135,5 +135,10 @@ func (e *events) take() *update {
 	}
 	u := &update{next: present.Next(present.Resource, version, e.steps...), steps: e.steps, bodies: e.bodies}
 	*e = events{replica: e.replica, open: e.open}
+	if e.open != nil {
+		for _, removal := range e.open.Changes {
+			e.note(removal, nil)
+		}
+	}
 	return u
 }

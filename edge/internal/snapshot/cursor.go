@@ -83,7 +83,7 @@ func (c *Cursor) Drain(w *Watcher) (<-chan struct{}, error) {
 func (c *Cursor) take() (*Step, <-chan struct{}, error) {
 	s, end := c.line.latest()
 	switch {
-	case c.next < s.log.first && c.version < s.log.floor:
+	case c.next < s.log.first && (!c.future || c.version < s.log.floor):
 		return nil, nil, ErrFellBehind
 	case c.next < s.log.first:
 		c.next = s.log.first
