@@ -12,6 +12,8 @@ import (
 
 const (
 	bufferSize = 64 << 10
+	// A long answer is written faster from a larger buffer, which it has while the budget has room to spare.
+	largeBufferSize = 256 << 10
 	// Work that takes less memory than smallWork is not counted.
 	smallWork = 128 << 10
 )
@@ -20,7 +22,8 @@ var (
 	errClientGone = errors.New("the client has gone")
 	errChanged    = errors.New("an object was rendered differently the second time")
 
-	buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+	buffers      = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+	largeBuffers = sync.Pool{New: func() any { return new([largeBufferSize]byte) }}
 )
 
 // body is an answer that is written as it is rendered. A client that does not read costs one buffer.
@@ -31,7 +34,9 @@ type body struct {
 	begin func(last bool, size int) (io.Writer, error)
 
 	// buffer is nil while it is empty.
-	buffer *[bufferSize]byte
+	buffer []byte
+	// long says that a buffer has been filled.
+	long   bool
 	filled int
 	// sent says that the client has had something, and torn that this ends inside an object.
 	sent, torn bool
@@ -51,19 +56,29 @@ func (b *body) Add(pieces render.Pieces) error {
 }
 
 func (b *body) makeRoom() error {
-	if b.filled < bufferSize {
+	if b.buffer == nil || b.filled < len(b.buffer) {
 		return nil
 	}
+	b.long = true
 	return b.flush(false)
 }
 
 func (b *body) fill(from []byte) int {
 	if b.buffer == nil {
-		b.buffer, _ = buffers.Get().(*[bufferSize]byte)
+		b.buffer = b.takeBuffer()
 	}
 	n := copy(b.buffer[b.filled:], from)
 	b.filled += n
 	return n
+}
+
+func (b *body) takeBuffer() []byte {
+	if sending := b.budget.Sending; b.long && sending.Take(largeBufferSize, sending.Limit*3/4) {
+		large, _ := largeBuffers.Get().(*[largeBufferSize]byte)
+		return large[:]
+	}
+	small, _ := buffers.Get().(*[bufferSize]byte)
+	return small[:]
 }
 
 // Work implements render.Out.
@@ -147,8 +162,12 @@ func (b *body) flush(last bool) error {
 }
 
 func (b *body) discard() {
-	if b.buffer != nil {
-		buffers.Put(b.buffer)
+	switch len(b.buffer) {
+	case bufferSize:
+		buffers.Put((*[bufferSize]byte)(b.buffer))
+	case largeBufferSize:
+		largeBuffers.Put((*[largeBufferSize]byte)(b.buffer))
+		b.budget.Sending.Add(-largeBufferSize)
 	}
 	b.buffer, b.filled = nil, 0
 }

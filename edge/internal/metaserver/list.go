@@ -1,7 +1,6 @@
 package metaserver
 
 import (
-	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -73,9 +72,12 @@ func (r *read) list(answer *source.Answer, format *render.Format) error {
 		list.Meta.RemainingItemCount = &objects.Remaining
 	}
 	list.Each = func(visit func(render.Object) error) error {
-		for item, err := range objects.All {
+		// One variable for all spares each item an allocation.
+		var item source.Item
+		var err error
+		for item, err = range objects.All {
 			if err == nil {
-				err = cmp.Or(r.ctx().Err(), visit(item))
+				err = visit(&item)
 			}
 			if err != nil {
 				return err

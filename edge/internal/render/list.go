@@ -15,7 +15,7 @@ import (
 type List struct {
 	Meta  metav1.ListMeta
 	Empty bool
-	// Each visits the items. It may be called more than once.
+	// Each visits the items, each of which is valid only meanwhile. It may be called more than once.
 	Each func(visit func(Object) error) error
 }
 
@@ -48,11 +48,14 @@ func (f *Format) WriteList(out Out, list List) error {
 	if err != nil {
 		return err
 	}
-	item := f.itemRenderer()
+	var present Object
+	item, lead := f.itemRenderer(), before
+	produce := func() (Pieces, error) { return item(lead, present) }
 	err = list.Each(func(o Object) error {
-		lead := before
-		before = between
-		return out.AddMade(f.Memory(o), func() (Pieces, error) { return item(lead, o) })
+		present = o
+		err := out.AddMade(f.Memory(o), produce)
+		lead = between
+		return err
 	})
 	if err != nil {
 		return err
@@ -82,7 +85,10 @@ func (f *Format) listFrame(list List) (head, tail []byte, err error) {
 	return fmt.Appendf(nil, `{"apiVersion":%q,"items":[`, f.gvr.GroupVersion()), fmt.Appendf(nil, `],"kind":%q,"metadata":%s}`, f.resource.ListKind, metadata), err
 }
 
-const itemIndent = "    "
+const (
+	itemIndent = "    "
+	reusedUpTo = 16 << 10
+)
 
 // layOut returns the text before the first item, between two, and after the last. It renders a list of one stand-in to find them.
 func (f *Format) layOut(head, tail []byte) (before, between, after []byte, err error) {
@@ -102,12 +108,18 @@ func (f *Format) layOut(head, tail []byte) (before, between, after []byte, err e
 // itemRenderer returns what renders an item after some text.
 func (f *Format) itemRenderer() func(lead []byte, o Object) (Pieces, error) {
 	compact := f.compactItem()
+	var room [4][]byte
 	return func(lead []byte, o Object) (Pieces, error) {
 		object, err := o.JSON()
 		if err != nil {
 			return nil, err
 		}
-		item, err := compact(append(make(Pieces, 0, 4), lead), object)
+		to := room[:0]
+		// A large body must not stay reachable from here while its client is waited for.
+		if len(object) > reusedUpTo {
+			to = nil
+		}
+		item, err := compact(append(to, lead), object)
 		switch {
 		case err != nil:
 			return nil, err

@@ -41,6 +41,8 @@ type Format struct {
 	resource *protocol.Resource
 	// headed is set once a watch has had its table's columns.
 	headed bool
+
+	boundEncode func(json []byte) ([]byte, error)
 }
 
 // Plain is the format for what is no resource's object: a Status, or with as, a

@@ -30,7 +30,7 @@ func marshalFrom(text []byte, into message) ([]byte, error) {
 // message returns an object's message, and the kind that it is of.
 func (f *Format) message(o Object) (schema.GroupVersionKind, []byte, error) {
 	if f.as == "" {
-		encoded, err := o.Protobuf(f.encode)
+		encoded, err := o.Protobuf(f.encoder())
 		return f.kind(), encoded, err
 	}
 	object, err := o.JSON()
@@ -38,6 +38,22 @@ func (f *Format) message(o Object) (schema.GroupVersionKind, []byte, error) {
 		object, err = marshalFrom(Pieces{[]byte(`{"metadata":`), metadataOf(object), closing}.join(), &metav1.PartialObjectMetadata{})
 	}
 	return f.metaKind(asPartial), object, err
+}
+
+func (f *Format) messageSize(o Object) (int, error) {
+	if f.as == "" {
+		return o.ProtobufSize(f.encoder())
+	}
+	_, message, err := f.message(o)
+	return len(message), err
+}
+
+// encoder binds encode once, which spares each item an allocation.
+func (f *Format) encoder() func([]byte) ([]byte, error) {
+	if f.boundEncode == nil {
+		f.boundEncode = f.encode
+	}
+	return f.boundEncode
 }
 
 func (f *Format) encode(json []byte) ([]byte, error) {
@@ -77,12 +93,15 @@ func (f *Format) writeProtobufList(out Out, list List) error {
 	}
 	meta = stringField(nil, 1, string(meta))
 	length := len(meta)
+	var present Object
+	measure := func() error {
+		size, err := f.messageSize(present)
+		length += protowire.SizeTag(itemsField) + protowire.SizeBytes(size)
+		return err
+	}
 	err = list.Each(func(o Object) error {
-		return out.Work(f.Memory(o), func() error {
-			_, item, err := f.message(o)
-			length += protowire.SizeTag(itemsField) + protowire.SizeBytes(len(item))
-			return err
-		})
+		present = o
+		return out.Work(f.Memory(o), measure)
 	})
 	if err != nil {
 		return err
@@ -94,11 +113,15 @@ func (f *Format) writeProtobufList(out Out, list List) error {
 	if err := out.Add(Pieces{envelopeHead(kind, length), meta}); err != nil {
 		return err
 	}
+	var head []byte
+	produce := func() (Pieces, error) {
+		_, item, err := f.message(present)
+		head = fieldHead(head[:0], itemsField, len(item))
+		return Pieces{head, item}, err
+	}
 	err = list.Each(func(o Object) error {
-		return out.AddMade(f.Memory(o), func() (Pieces, error) {
-			_, item, err := f.message(o)
-			return Pieces{fieldHead(nil, itemsField, len(item)), item}, err
-		})
+		present = o
+		return out.AddMade(f.Memory(o), produce)
 	})
 	if err != nil {
 		return err

@@ -58,6 +58,8 @@ type Object interface {
 	JSON() ([]byte, error)
 	// Protobuf returns what encode makes of the JSON, perhaps from an earlier call.
 	Protobuf(encode func(json []byte) ([]byte, error)) ([]byte, error)
+	// ProtobufSize is the length of that.
+	ProtobufSize(encode func(json []byte) ([]byte, error)) (int, error)
 }
 
 // Memory is about what it takes to render an object.
@@ -189,3 +191,8 @@ func (l literal) Size() int             { return len(l) }
 func (l literal) JSON() ([]byte, error) { return l, nil }
 
 func (l literal) Protobuf(encode func([]byte) ([]byte, error)) ([]byte, error) { return encode(l) }
+
+func (l literal) ProtobufSize(encode func([]byte) ([]byte, error)) (int, error) {
+	encoded, err := encode(l)
+	return len(encoded), err
+}

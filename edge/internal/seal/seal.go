@@ -6,7 +6,6 @@ import (
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/hkdf"
-	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -26,7 +25,7 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // Key seals and opens. The zero Key does not encrypt.
 type Key struct {
 	id     uint32
-	naming []byte
+	naming [32]byte
 	aead   cipher.AEAD
 }
 
@@ -54,7 +53,7 @@ func NewKey(secret []byte) (Key, error) {
 		return Key{}, err
 	}
 	aead, err := cipher.NewGCMWithRandomNonce(block)
-	return Key{id: binary.BigEndian.Uint32(derived[64:])>>1 | 1, naming: derived[32:64], aead: aead}, err
+	return Key{id: binary.BigEndian.Uint32(derived[64:])>>1 | 1, naming: [32]byte(derived[32:64]), aead: aead}, err
 }
 
 // ID tells keys apart without giving them away. It is below 2^31, and 0 for no key.
@@ -71,11 +70,12 @@ func (k Key) Check(id uint32) error {
 	return errors.New("it is encrypted with another key than the one in --encryption-key-file")
 }
 
-// Name is a keyed digest, by which something can be found without being named.
+// Name is a keyed digest, by which something can be found without being named. Being half
+// of a hash, it cannot be extended, so it needs none of an HMAC's work.
 func (k Key) Name(of []byte) []byte {
-	mac := hmac.New(sha256.New, k.naming)
-	mac.Write(of)
-	return mac.Sum(nil)
+	var room [128]byte
+	sum := sha256.Sum256(append(append(room[:0], k.naming[:]...), of...))
+	return bytes.Clone(sum[:16])
 }
 
 // Seal protects content, which it may overwrite. Only Open with the same context takes the result.

@@ -60,3 +60,16 @@ func (i Item) Protobuf(encode func(json []byte) ([]byte, error)) ([]byte, error)
 	}
 	return encode(json)
 }
+
+// ProtobufSize returns the length of Protobuf, which is remembered for longer than that.
+func (i Item) ProtobufSize(encode func(json []byte) ([]byte, error)) (int, error) {
+	remembered := i.object != nil && i.version == i.object.Version
+	if remembered && i.object.ProtobufSize.Load() != 0 {
+		return int(i.object.ProtobufSize.Load()), nil
+	}
+	encoded, err := i.Protobuf(encode)
+	if remembered {
+		i.object.ProtobufSize.Store(int32(len(encoded))) //nolint:gosec // objects are bounded
+	}
+	return len(encoded), err
+}

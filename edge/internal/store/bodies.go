@@ -96,10 +96,11 @@ func (b *Bodies) remember(records []*record.Record) {
 func (b *Bodies) sweep(age time.Duration) (more bool, err error) {
 	before := max(b.disk.now()-int64(age), 0)
 	var due int64
-	err = b.disk.read(func(c *connection) (err error) {
+	err = b.disk.use(func(c *connection) (err error) {
 		due, err = c.number("SELECT EXISTS (SELECT 1 FROM loose WHERE staged_by = 0 AND at <= ?)", before)
 		return err
 	})
+	b.disk.noteDamage(err)
 	if err != nil || due == 0 {
 		return false, err
 	}

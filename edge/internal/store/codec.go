@@ -52,7 +52,7 @@ func (c codec) openBody(sealed []byte, d protocol.Digest) ([]byte, error) {
 // memberKey begins with a digest of the namespace, so that the members in one can be read without the others.
 func (c codec) memberKey(key string) []byte {
 	namespace, _ := splitKey(key)
-	return slices.Concat(c.namespaceKey(namespace), c.key.Name([]byte(key))[:16])
+	return slices.Concat(c.namespaceKey(namespace), c.key.Name([]byte(key)))
 }
 
 func (c codec) namespaceKey(namespace string) []byte { return c.key.Name([]byte(namespace + "/"))[:4] }

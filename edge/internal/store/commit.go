@@ -236,7 +236,7 @@ func (v *View) write(wish claim, statements func(*tx) error) error {
 
 func sizeOf(records []*record.Record) (bytes int64) {
 	for _, r := range records {
-		bytes += int64(r.Size())
+		bytes += int64(max(r.Size(), memberOverhead))
 	}
 	return bytes
 }

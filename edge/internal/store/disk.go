@@ -34,6 +34,7 @@ type disk struct {
 	writing sync.Mutex
 	// unsynced says that the log has commits.
 	unsynced bool
+	closed   bool
 
 	swapping sync.RWMutex
 	file     *file // nil while it cannot be opened, and after close
@@ -141,6 +142,7 @@ func (d *disk) close() {
 	defer d.writing.Unlock()
 	d.swapping.Lock()
 	defer d.swapping.Unlock()
+	d.closed = true
 	d.closeFile()
 }
 

@@ -65,7 +65,7 @@ func readEntries(c *connection, with codec) (values map[entryKey][]byte, damage,
 
 // putEntry deletes the entry if value is nil.
 func (t *tx) putEntry(key entryKey, value []byte) error {
-	name := t.key.Name([]byte(key.key))[:16]
+	name := t.key.Name([]byte(key.key))
 	if value == nil {
 		_, err := t.exec("DELETE FROM entries WHERE kind = ? AND key = ?", string(key.kind), name)
 		return err

@@ -3,6 +3,7 @@ package store
 import (
 	"encoding/binary"
 	"strings"
+	"sync/atomic"
 
 	"github.com/metarelay/metarelay/edge/internal/seal"
 	"github.com/metarelay/metarelay/internal/record"
@@ -10,9 +11,9 @@ import (
 )
 
 // objectOverhead is an Object's own size and its place in an index.
-const objectOverhead = 128
+const objectOverhead = 144
 
-// Object is one version of an object, without its body. It is immutable.
+// Object is one version of an object, without its body. Its fields never change.
 type Object struct {
 	// Key is namespace/name, or the name alone.
 	Key, UID, Node string
@@ -21,6 +22,9 @@ type Object struct {
 	// Digest and Size are those of the body, which is the apiserver's JSON.
 	Digest protocol.Digest
 	Size   int
+
+	// ProtobufSize is the length of the body in that encoding, once that has been found.
+	ProtobufSize atomic.Int32
 }
 
 // ObjectOf describes a record. The result does not keep the record's JSON alive.
@@ -54,7 +58,7 @@ func splitKey(key string) (namespace, name string) {
 
 //nolint:gosec // lengths
 func (o *Object) encode() []byte {
-	var out []byte
+	out := make([]byte, 0, o.Memory())
 	for _, number := range [...]uint64{o.Digest[0], o.Digest[1], o.Version, uint64(o.Size), uint64(len(o.Key)), uint64(len(o.UID)), uint64(len(o.Node))} {
 		out = binary.AppendUvarint(out, number)
 	}

@@ -57,7 +57,10 @@ func (s *Store) open() (err error) {
 	if d.file.readOnly {
 		d.health.note(upkeep, fmt.Errorf("%w: %w", ErrWrite, errReadOnly))
 	}
-	return d.read(s.load)
+	// The readers' connections are opened only when they are needed.
+	c := <-d.file.writer
+	defer func() { d.file.writer <- c }()
+	return s.load(c)
 }
 
 func (s *Store) load(c *connection) error {

@@ -155,6 +155,9 @@ func (s *Store) Upkeep(retiredFor time.Duration) {
 // mend takes up a file that has become writable, and rebuilds a damaged one.
 func (s *Store) mend() error {
 	d := s.disk
+	if d.closed {
+		return errClosed
+	}
 	if d.file == nil || d.file.readOnly {
 		if !writable(d.path) {
 			return errReadOnly

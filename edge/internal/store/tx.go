@@ -7,7 +7,7 @@ import (
 	"github.com/metarelay/metarelay/internal/record"
 )
 
-// totals counts the rows of bodies, and their JSON.
+// totals counts the rows of bodies, and their JSON. A body counts at least what a member does.
 type totals struct{ bodies, bytes int64 }
 
 // tx is a transaction, and knows the rows of format 2.
@@ -23,10 +23,10 @@ type tx struct {
 }
 
 func (t *tx) putBody(r *record.Record) error {
-	id := t.bodyID(r.Digest)
-	added, err := t.exec("INSERT OR IGNORE INTO bodies VALUES (?, ?, ?)", id, r.Size(), t.sealBody(r.JSON, r.Digest))
+	id, size := t.bodyID(r.Digest), int64(max(r.Size(), memberOverhead))
+	added, err := t.exec("INSERT OR IGNORE INTO bodies VALUES (?, ?, ?)", id, size, t.sealBody(r.JSON, r.Digest))
 	t.totals.bodies += added
-	t.totals.bytes += added * int64(r.Size())
+	t.totals.bytes += added * size
 	return err
 }
 
