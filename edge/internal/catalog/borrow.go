@@ -27,7 +27,10 @@ func (o *opening) borrow(furthest rank) *Reader {
 // after the object has left the lender, could find only an older one.
 func (o *opening) borrowFrom(lender *view, online bool) *Reader {
 	// The name's view is there first, so that no write can pass it by.
-	name := o.obtain(o.q.Scope, lender.metadata)
+	name, err := o.obtain(o.q.Scope, lender.metadata, o.q.Caller)
+	if err != nil {
+		return nil
+	}
 	defer o.evictor.forgetIfEmpty(name)
 	leave, joined := name.join(guest, o.q)
 	if !joined {

@@ -79,7 +79,7 @@ func New(options Options) *Catalog {
 		floors: newFloors(), declined: newDeclined(), refreshes: newRefreshBudget(options.RefreshBudget), mirrors: serve.NewBackground(),
 	}
 	c.metrics = registerMetrics(c)
-	c.evictor = &evictor{index: c.index, disk: options.Store.Views, evictions: c.metrics.evictions}
+	c.evictor = &evictor{index: c.index, disk: options.Store.Views, online: options.Uplink.Online, evictions: c.metrics.evictions}
 	for _, disk := range slices.Backward(options.Store.Views.All()) {
 		stored := disk.Record()
 		scope, err := selector.Parse(stored.Scope)
@@ -104,13 +104,15 @@ func (c *Catalog) Run(ctx context.Context) error {
 	return err
 }
 
-// obtain finds the view with exactly this scope and form, or makes an empty one.
-func (c *Catalog) obtain(scope *selector.Selector, metadata bool) *view {
+// obtain finds the view with exactly this scope and form, or makes an empty one. It fails with a NotHeld.
+func (c *Catalog) obtain(scope *selector.Selector, metadata bool, caller string) (*view, error) {
 	if c.index.find(scope, metadata) == nil {
+		if !c.evictor.makeRoomInIndex(scope, caller) {
+			return nil, &NotHeld{Cause: memory.ErrOverBudget}
+		}
 		klog.V(2).InfoS("Opening a view", "scope", scope.String())
-		c.evictor.keepFew()
 	}
-	return c.index.obtain(scope, metadata, func() *view { return c.newView(scope, c.options.Store.Views.New(scope.Scope(), metadata)) })
+	return c.index.obtain(scope, metadata, func() *view { return c.newView(scope, c.options.Store.Views.New(scope.Scope(), metadata)) }), nil
 }
 
 // Holds says whether a view contains the scope.

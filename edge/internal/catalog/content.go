@@ -18,6 +18,8 @@ func (v *view) record() *store.Record { return v.replica.Disk.Record() }
 
 func (v *view) stored() bool { return v.record().Version != 0 }
 
+func (v *view) wide() bool { return v.scope.Exact(selector.NameField) == "" }
+
 // rank orders the views of one resource by how far they are.
 type rank struct{ epoch, version uint64 }
 

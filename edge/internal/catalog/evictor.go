@@ -9,12 +9,14 @@ import (
 
 	"github.com/metarelay/metarelay/edge/internal/mirror"
 	"github.com/metarelay/metarelay/edge/internal/store"
+	"github.com/metarelay/metarelay/pkg/selector"
 )
 
 // evictor takes views off the disk and out of memory.
 type evictor struct {
 	index     *index
 	disk      *store.Views
+	online    func() bool
 	evictions prometheus.Counter
 	// evicting keeps two views that lack room from each evicting for both.
 	evicting sync.Mutex
@@ -93,11 +95,11 @@ func (e *evictor) leastUsed() []*view {
 }
 
 // evict frees about so much disk, or nothing if there is not that much to free. With 0 bytes it takes one view.
-func (e *evictor) evict(bytes int64, growing *view, allowed func(use) bool) bool {
+func (e *evictor) evict(bytes int64, growing *view, allowed func(*view, use) bool) bool {
 	const leastPerView = 1 << 10
 	e.evicting.Lock()
 	defer e.evicting.Unlock()
-	spare := func(v *view) bool { return v != growing && !v.held && allowed(v.peek()) }
+	spare := func(v *view) bool { return v != growing && !v.held && allowed(v, v.peek()) }
 	var picked []*view
 	var freed int64
 	taken := map[*view]bool{growing: true}
@@ -121,44 +123,27 @@ func (e *evictor) evict(bytes int64, growing *view, allowed func(use) bool) bool
 	if freed < bytes {
 		return false
 	}
+	evicted := 0
 	for _, v := range picked {
 		klog.V(1).InfoS("Evicting a view", "scope", v.scope.String(), "bytes", v.record().Bytes)
+		evicted += e.drop(mirror.ErrAsleep, func(u use) bool { return allowed(v, u) }, v)
 	}
-	evicted := e.drop(mirror.ErrAsleep, allowed, picked...)
 	e.evictions.Add(float64(evicted))
 	return evicted > 0
 }
 
-// keepFew makes room in the index for one more view.
-func (e *evictor) keepFew() {
-	for e.index.crowded() && e.evict(0, nil, unused) { //nolint:revive // the condition does it
+func anyUnused(_ *view, u use) bool { return unused(u) }
+
+// makeRoomInIndex says whether there is room for one more view. What is worth least goes first, and offline nothing else does.
+func (e *evictor) makeRoomInIndex(scope *selector.Selector, caller string) bool {
+	worthless := func(v *view, u use) bool {
+		return (unused(u) || u.idleFor(caller)) && (v.record().Objects == 0 || bulky(v.scope))
 	}
-}
-
-// room is what one view may take from the others: the dormant ones, and those that only its own caller has needed.
-type room struct {
-	*evictor
-	growing *view
-}
-
-func (e *evictor) roomFor(v *view) mirror.Room { return room{e, v} }
-
-func (r room) allowed() func(use) bool {
-	caller := r.growing.peek().demand.opener
-	return func(u use) bool {
-		return unused(u) || u.readers == 0 && caller != "" && u.demand.opener == caller && !u.demand.shared
-	}
-}
-
-func (r room) FreeDisk(bytes int64) bool { return r.evict(bytes, r.growing, r.allowed()) }
-
-// FreeMemory cannot wait for a mirror to stop, so it unloads dormant views only.
-func (r room) FreeMemory(bytes int64) (freed bool) {
-	for _, v := range r.leastUsed() {
-		size := v.replica.IndexMemory()
-		if bytes > 0 && size > 0 && v != r.growing && unused(v.peek()) && v.replica.Unload() {
-			bytes, freed = bytes-size, true
+	ordinary := func(_ *view, u use) bool { return !bulky(scope) && e.online() && (unused(u) || u.idleFor(caller)) }
+	for !e.index.hasRoomFor(scope) {
+		if !e.evict(0, nil, worthless) && !e.evict(0, nil, ordinary) {
+			return false
 		}
 	}
-	return freed
+	return true
 }

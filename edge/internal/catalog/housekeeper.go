@@ -80,7 +80,7 @@ func (h *housekeeper) resume(views []*view, most int) {
 func (h *housekeeper) fitBudget() {
 	for {
 		_, short := errors.AsType[*store.Shortage](h.options.Store.Views.Fit())
-		if !short || !h.evictor.evict(0, nil, unused) {
+		if !short || !h.evictor.evict(0, nil, anyUnused) {
 			return
 		}
 	}
@@ -88,7 +88,7 @@ func (h *housekeeper) fitBudget() {
 
 func (h *housekeeper) wakeHeld() {
 	for _, scope := range h.options.Held {
-		if v := h.obtain(scope, false); h.declined.find(&Query{Scope: scope}, full) == nil {
+		if v, err := h.obtain(scope, false, ""); err == nil && h.declined.find(&Query{Scope: scope}, full) == nil {
 			_ = h.wake(v, "", full) // no limit holds for it
 		}
 	}
@@ -178,7 +178,7 @@ func (h *housekeeper) shed(v, newer *view, present *snapshot.Snapshot) {
 	case !outdated:
 	case inside:
 		if seed := newer.seedFor(v.scope); seed != nil {
-			_, _ = v.replica.TryAdopt(seed, noDisk{h.evictor.roomFor(v)}) // the resync makes up for a failure
+			_, _ = v.replica.TryAdopt(seed, h.evictor.roomFor(v)) // the resync makes up for a failure
 		}
 	default:
 		v.checkAt.Store(0)

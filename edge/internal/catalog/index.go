@@ -77,12 +77,18 @@ func (x *index) remove(v *view) {
 	x.account.Add(-memoryOf(v.scope))
 }
 
-// crowded says that the views themselves take half of the memory that their objects share with them.
-func (x *index) crowded() bool {
+// hasRoomFor keeps the views themselves within half of the memory that their objects share with them. Long selectors get half of that.
+func (x *index) hasRoomFor(scope *selector.Selector) bool {
+	limit := x.account.Limit / 2
+	if bulky(scope) {
+		limit /= 2
+	}
 	x.mu.RLock()
 	defer x.mu.RUnlock()
-	return x.memory > x.account.Limit/2
+	return x.memory+memoryOf(scope) <= limit
 }
+
+func bulky(scope *selector.Selector) bool { return memoryOf(scope) > 16<<10 }
 
 // near returns the views, in any version of the resource, that could contain a scope.
 func (x *index) near(scope *selector.Selector) []*view {

@@ -18,8 +18,9 @@ import (
 type keeper struct {
 	view   *view
 	mirror *mirror.Mirror
-	// allowance holds while the view is only refreshed.
+	// allowance holds while the view is only refreshed. charged says that the refresh budget pays for that.
 	allowance int64
+	charged   bool
 
 	failures int
 	logged   string
@@ -28,14 +29,10 @@ type keeper struct {
 // room lets a refresh take nothing from other views.
 func (k *keeper) room() mirror.Room {
 	if k.view.peek().life == refreshing {
-		return noDisk{k.view.catalog.evictor.roomFor(k.view)}
+		return mirror.MemoryOnly{Room: k.view.catalog.evictor.roomFor(k.view)}
 	}
 	return k.view.catalog.evictor.roomFor(k.view)
 }
-
-type noDisk struct{ mirror.Room }
-
-func (noDisk) FreeDisk(int64) bool { return false }
 
 func (k *keeper) FreeDisk(bytes int64) bool   { return k.room().FreeDisk(bytes) }
 func (k *keeper) FreeMemory(bytes int64) bool { return k.room().FreeMemory(bytes) }
@@ -167,6 +164,7 @@ func (k *keeper) stopped(s *mirror.Status) {
 	v, c := k.view, k.view.catalog
 	v.mu.Lock()
 	gaveUp, wasAwake := v.mirror == k.mirror && s.Problem != nil, v.life == awake
+	wanted := wasAwake && v.demand.pending != guest
 	// A view that nobody wanted any more has only gone to sleep.
 	if wasAwake && errors.Is(s.Problem, mirror.ErrCostly) && v.demand.pending == guest {
 		gaveUp = false
@@ -181,7 +179,7 @@ func (k *keeper) stopped(s *mirror.Status) {
 		v.sleep()
 	}
 	v.mu.Unlock()
-	if !s.Follow {
+	if !s.Follow && k.charged {
 		c.refreshes.spend(s.Bytes)
 	}
 	switch refusal, _ := errors.AsType[*protocol.Refusal](s.Problem); {
@@ -191,6 +189,10 @@ func (k *keeper) stopped(s *mirror.Status) {
 	case wasAwake && mirror.OverBudget(s.Problem) && v.replica.Loaded() != nil:
 		// Its reads are forwarded from now on, so what it has would be older than what the node has answered.
 		c.evictor.giveUp(v)
+	case wanted && mirror.OverBudget(s.Problem) && c.options.Uplink.Online():
+		// It is too large to load, and may fit again when others have gone.
+		v.replica.Disk.Miss(protocol.Written{Scope: v.scope.Scope(), Version: v.replica.Version() + 1})
+		_ = c.options.Store.Views.SaveMarks(v.replica.Disk) // the store's health reports it
 	}
 	v.replica.EndWatches(mirror.ErrAsleep)
 	c.evictor.forgetIfEmpty(v)

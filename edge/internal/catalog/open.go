@@ -175,7 +175,10 @@ func (o *opening) overBridge(v *view) *Reader {
 
 // countPage opens the view of a collection whose pages have been forwarded, once they add up to all of it.
 func (o *opening) countPage() {
-	if o.declined.countPage(o.q) {
-		_ = o.wake(o.obtain(o.q.Scope, o.q.Metadata), o.q.Caller, full) // it is only for later reads
+	if !o.declined.countPage(o.q) {
+		return
+	}
+	if v, err := o.obtain(o.q.Scope, o.q.Metadata, o.q.Caller); err == nil {
+		_ = o.wake(v, o.q.Caller, full) // it is only for later reads
 	}
 }

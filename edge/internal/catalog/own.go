@@ -29,9 +29,12 @@ func (o *opening) throughOwnView(n need) (*Reader, error) {
 	if refusal := o.declined.find(q, n); refusal != nil && online {
 		return nil, refusal
 	}
-	v := o.obtain(q.Scope, q.Metadata)
-	if err := o.wake(v, q.Caller, n); err != nil {
-		if state := o.candidatesFor(q).forState(); state != nil && !online && !q.Watch {
+	v, err := o.obtain(q.Scope, q.Metadata, q.Caller)
+	if err == nil {
+		err = o.wake(v, q.Caller, n)
+	}
+	if err != nil {
+		if state := o.candidatesFor(q).forState(); state != nil && !online {
 			return o.read(state)
 		}
 		return nil, err

@@ -140,7 +140,7 @@ func (v *view) seedFor(scope *selector.Selector) *mirror.Seed {
 
 // suspect has a view whose disk has failed a read compared and repaired, when the link allows.
 func (v *view) suspect() {
-	if m := v.refresh(0, unlimited); m != nil {
+	if m := v.refresh(0, unlimited, false); m != nil {
 		m.Verify()
 	}
 }

@@ -81,7 +81,7 @@ func (r *refresher) check(ctx context.Context, v *view, orphaned map[*view]bool)
 	if v.widerAndFurther() != nil || r.options.Grants.For(v.scope) == nil || r.refreshes.left() < leastRefresh {
 		return
 	}
-	if m := v.refresh(0, r.refreshes.left()); m != nil {
+	if m := v.refresh(0, r.refreshes.left(), true); m != nil {
 		r.metrics.checks.Inc()
 		m.Await(ctx, func(s *mirror.Status) bool { return s.Follow })
 	}

@@ -117,7 +117,7 @@ func (v *view) wake(caller string, pending need) {
 	case refreshing:
 		v.mirror.Follow()
 	case dormant:
-		v.start(mirror.New(v.replica, true), 0)
+		v.start(&keeper{view: v, mirror: mirror.New(v.replica, true)})
 	}
 	v.life, v.wokeAt, v.problem = awake, time.Now(), nil
 	v.demand = demand{opener: caller, neededAt: time.Now(), pending: pending}
@@ -126,26 +126,26 @@ func (v *view) wake(caller string, pending need) {
 }
 
 // refresh has a dormant view catch up once, to a version or beyond and within an allowance. It returns whatever mirror the view then has.
-func (v *view) refresh(version uint64, allowance int64) *mirror.Mirror {
+func (v *view) refresh(version uint64, allowance int64, charged bool) *mirror.Mirror {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.life == dormant {
 		m := mirror.New(v.replica, false)
 		m.Require(version)
 		v.life, v.problem = refreshing, nil
-		v.start(m, allowance)
+		v.start(&keeper{view: v, mirror: m, allowance: allowance, charged: charged})
 	}
 	return v.mirror
 }
 
-func (v *view) start(m *mirror.Mirror, allowance int64) {
-	c := v.catalog
+func (v *view) start(k *keeper) {
+	c, m := v.catalog, k.mirror
 	v.mirror = m
 	started := c.mirrors.Go(func() {
-		if allowance > 0 {
+		if k.allowance > 0 {
 			defer time.AfterFunc(refreshTimeout, func() { v.endRefresh(m) }).Stop()
 		}
-		m.Run(c.mirrors.Context(), &cloud{view: v, mirror: m}, &keeper{view: v, mirror: m, allowance: allowance})
+		m.Run(c.mirrors.Context(), &cloud{view: v, mirror: m}, k)
 	})
 	if !started {
 		// With the context over, that only marks it as stopped.

@@ -143,10 +143,11 @@ func (w *write) mirrorOf(v *view) *mirror.Mirror {
 	}
 	allowance := refreshPerWrite + 2*max(w.size, stored.Bytes/int64(max(stored.Objects, 1)))
 	// One refresh that failed for its size stands for the later ones, until the view is read or checked.
-	if errors.Is(u.problem, mirror.ErrCostly) || mirror.OverBudget(u.problem) || w.refreshes.left() < refreshPerWrite {
+	if errors.Is(u.problem, mirror.ErrCostly) || mirror.OverBudget(u.problem) || v.wide() && w.refreshes.left() < refreshPerWrite {
 		return nil
 	}
-	return v.refresh(w.Version, allowance)
+	// A write pays for the view of its own name. Others draw on the refresh budget.
+	return v.refresh(w.Version, allowance, v.wide())
 }
 
 func (w *write) awaitMirror(ctx context.Context, m *mirror.Mirror) *mirror.Status {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/time/rate"
 	"k8s.io/klog/v2"
@@ -19,6 +20,9 @@ const (
 	MaxHeaderBytes = 2 << 20
 	// maxBodies bounds the bodies of all callers' requests together, and maxStrangerBodies those of unknown tokens.
 	maxBodies, maxStrangerBodies = 32 << 20, 16 << 20
+	// A get or list of over smallAnswer needs a turn while it is written, and waits turnWait for that.
+	smallAnswer, maxAnswers, maxAnswersEach = 8 << 10, 128, 16
+	turnWait                                = 20 * time.Second
 )
 
 func headerSize(r *http.Request) int {

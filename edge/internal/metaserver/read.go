@@ -1,6 +1,7 @@
 package metaserver
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -196,6 +197,15 @@ func (r *read) get(answer *source.Answer, format *render.Format) error {
 
 // stream answers with what write renders. If that fails before the client has had anything, the apiserver is asked.
 func (r *read) stream(answer *source.Answer, format *render.Format, write func(render.Out) error) error {
+	if answer.Objects.Bytes > smallAnswer {
+		ctx, cancel := context.WithTimeout(r.ctx(), turnWait)
+		defer cancel()
+		release, err := r.answering.Take(ctx, r.user)
+		if err != nil {
+			return protocol.TooMany.Because("too many large answers are waiting for their clients to read them")
+		}
+		defer release()
+	}
 	var to io.Writer
 	end := func() {}
 	defer func() { end() }()

@@ -13,6 +13,12 @@ type Room interface {
 	FreeMemory(bytes int64) bool
 }
 
+// MemoryOnly is room that evicts nothing from the disk.
+type MemoryOnly struct{ Room }
+
+// FreeDisk implements Room.
+func (MemoryOnly) FreeDisk(int64) bool { return false }
+
 // OverBudget says whether err means that a view does not fit on the node.
 func OverBudget(err error) bool {
 	return errors.Is(err, store.ErrOverBudget) || errors.Is(err, memory.ErrOverBudget)

@@ -37,8 +37,9 @@ func (r *Replica) TryAdopt(seed *Seed, room Room) (bool, error) {
 	return true, r.adopt(seed, room)
 }
 
-// adopt needs the view loaded, if it can be.
+// adopt needs the view loaded, if it can be. A copy of what the node has already is worth no other view.
 func (r *Replica) adopt(seed *Seed, room Room) error {
+	room = MemoryOnly{room}
 	present, stored := r.Loaded(), r.Disk.Record()
 	if present != nil && stored.Epoch == seed.Epoch && present.Version >= seed.Version {
 		return nil

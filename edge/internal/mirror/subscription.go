@@ -53,6 +53,9 @@ func (s *subscription) ready() <-chan struct{} {
 func kibibytes(bytes int64) uint32 { return uint32(min(max(bytes>>10, 1), 1<<20)) }
 
 func (r *runner) subscribe(ctx context.Context) error {
+	if err := r.replica.Disk.Retry(); err != nil {
+		return err
+	}
 	present, stored := r.replica.Loaded(), r.replica.Disk.Record()
 	if present == nil && len(r.staging.objects) == 0 {
 		if parts := r.keeper.Parts(); parts != nil {

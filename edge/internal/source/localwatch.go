@@ -31,7 +31,7 @@ type localWatch struct {
 
 // Watch implements Source. The place in the log is taken before the client learns that its watch has begun.
 func (l *Local) Watch(ctx context.Context, read *Read) (*Answer, error) {
-	q := catalog.Query{Watch: true}
+	q := catalog.Query{Watch: true, Frugal: !read.Initial && read.Version == 0}
 	if !read.Initial {
 		q.From = read.Version
 	}

@@ -66,7 +66,7 @@ func (u *Upstream) events(ctx context.Context, read *Read, from uint64, seconds 
 		return remoteStatus(body, response.Status)
 	}
 	for lines := bufio.NewReaderSize(response, smallEvent); ; {
-		err := u.withLine(ctx, lines, func(line []byte) error {
+		err := u.withLine(ctx, read.Caller, lines, func(line []byte) error {
 			found := gjson.GetBytes(line, "object")
 			e := remoteEvent{kind: watch.EventType(gjson.GetBytes(line, "type").Str), object: line[found.Index:][:len(found.Raw)]}
 			if e.kind == watch.Error {
@@ -88,15 +88,14 @@ func (u *Upstream) events(ctx context.Context, read *Read, from uint64, seconds 
 }
 
 // withLine lets a long line wait, on the link, for its turn to take memory.
-func (u *Upstream) withLine(ctx context.Context, lines *bufio.Reader, use func([]byte) error) error {
+func (u *Upstream) withLine(ctx context.Context, caller string, lines *bufio.Reader, use func([]byte) error) error {
 	line, err := lines.ReadSlice('\n')
 	if errors.Is(err, bufio.ErrBufferFull) {
-		select {
-		case u.large <- struct{}{}:
-			defer func() { <-u.large }()
-		case <-ctx.Done():
-			return ctx.Err()
+		release, err := u.large.Take(ctx, caller)
+		if err != nil {
+			return err
 		}
+		defer release()
 		line = slices.Clone(line)
 	}
 	for errors.Is(err, bufio.ErrBufferFull) {

@@ -21,7 +21,7 @@ const (
 	// firstBytes is how much of an answer must have come before the node gives up its own.
 	firstBytes = 64 << 10
 	// largeEvents is how many events of the apiserver's may be in memory at once, beyond what a watch buffers anyway.
-	largeEvents = 4
+	largeEvents, largeEventsEach = 8, 1
 )
 
 // ErrBusy marks the refusal of a request beyond the bound on forwarded ones.
@@ -52,13 +52,13 @@ type Upstream struct {
 	uplink   *uplink.Uplink
 	views    *catalog.Catalog
 	forwards *limit.Slots
-	large    chan struct{}
+	large    *limit.Turns
 }
 
 // NewUpstream returns it.
 func NewUpstream(u *uplink.Uplink, views *catalog.Catalog) *Upstream {
 	return &Upstream{
-		uplink: u, views: views, large: make(chan struct{}, largeEvents),
+		uplink: u, views: views, large: limit.NewTurns(largeEvents, largeEventsEach),
 		forwards: limit.NewSlots("forwarded requests under way", maxForwards, "", maxForwardsEach, ""),
 	}
 }

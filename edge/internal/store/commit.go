@@ -114,6 +114,28 @@ func (v *View) Unstage() {
 	}
 }
 
+// Retry finds out whether a write as large as the view's last failed one would work now. That spares the link a fetch in vain.
+func (v *View) Retry() error {
+	d := v.views.disk
+	d.writing.Lock()
+	defer d.writing.Unlock()
+	if v.unwritten == 0 {
+		return nil
+	}
+	filler := &record.Record{Digest: protocol.Digest{uint64(v.id), uint64(d.now())}} //nolint:gosec // any new number will do
+	filler.JSON = make([]byte, v.unwritten)
+	err := v.write(claim{bytes: v.unwritten}, func(t *tx) error {
+		if err := t.putBody(filler); err != nil {
+			return err
+		}
+		return t.retire(0, filler)
+	})
+	if errors.Is(err, ErrWrite) {
+		return err
+	}
+	return nil
+}
+
 // Abandon says that a failed write of the view will not be tried again.
 func (v *View) Abandon() { v.views.disk.health.note(v.id, nil) }
 
@@ -206,8 +228,14 @@ func (v *View) putMember(t *tx, o *Object, hasBody, isFirst bool) (err error) {
 
 // write runs a transaction that must fit the budget, or else must not add to what is used.
 // The claim's bytes are the most that it adds.
-func (v *View) write(wish claim, statements func(*tx) error) error {
+func (v *View) write(wish claim, statements func(*tx) error) (err error) {
 	all := v.views
+	defer func(bytes int64) {
+		v.unwritten = 0
+		if errors.Is(err, ErrWrite) {
+			v.unwritten = max(bytes, 1)
+		}
+	}(wish.bytes)
 	if v.dropped.Load() {
 		return ErrLost
 	}

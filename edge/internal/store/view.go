@@ -37,6 +37,8 @@ type View struct {
 	// Guarded by the disk's writing.
 	staged   int64
 	reserved int64
+	// unwritten is the size of the last write, if the disk did not take it.
+	unwritten int64
 }
 
 // Record returns the view's record, which must not be changed.
