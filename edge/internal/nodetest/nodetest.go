@@ -39,9 +39,19 @@ func emptyPools() {
 // Store returns an empty store that is closed with the test.
 func Store(t *testing.T) *store.Store {
 	t.Helper()
-	s, err := store.Open(store.Options{
-		Path: filepath.Join(t.TempDir(), "test.db"), Budget: 1 << 30, Memory: memory.NewBudget(64 << 20), Registry: prometheus.NewRegistry(), Committed: func() {},
-	})
+	return Open(t, StoreOptions(t))
+}
+
+// StoreOptions are those of an empty store with room to spare.
+func StoreOptions(t *testing.T) store.Options {
+	return store.Options{Path: filepath.Join(t.TempDir(), "test.db"), Budget: 1 << 30, Memory: memory.NewBudget(64 << 20), Committed: func() {}}
+}
+
+// Open returns a store that is closed with the test.
+func Open(t *testing.T, options store.Options) *store.Store {
+	t.Helper()
+	options.Registry = prometheus.NewRegistry()
+	s, err := store.Open(options)
 	if err != nil {
 		t.Fatal(err)
 	}
