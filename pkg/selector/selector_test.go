@@ -1,8 +1,10 @@
 package selector
 
 import (
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"pgregory.net/rapid"
@@ -34,21 +36,26 @@ func TestContainsFindsWhatLiesInside(t *testing.T) {
 	}
 }
 
-func TestContainsAndOverlapsAreNeverWrong(t *testing.T) {
+func draw(t *rapid.T) *Selector {
 	some := func(t *rapid.T, terms ...string) string {
 		return strings.Join(rapid.SliceOfN(rapid.SampledFrom(terms), 0, 2).Draw(t, "terms"), ",")
 	}
-	draw := func(t *rapid.T) *Selector {
-		return parse(t, rapid.SampledFrom([]string{"", "a", "b"}).Draw(t, "namespace")+"|"+
-			some(t, "x=1", "x=2", "x!=1", "x in (1,2)", "x notin (1,2)", "x", "!x", "x>1", "x<2", "y=")+"|"+
-			some(t, "metadata.name=p", "metadata.name!=p", "metadata.name=", "metadata.namespace=a", "metadata.namespace!=a", "spec.nodeName=", "spec.nodeName!=", "spec.nodeName=n"))
-	}
-	var objects []*Object
+	return parse(t, rapid.SampledFrom([]string{"", "a", "b"}).Draw(t, "namespace")+"|"+
+		some(t, "x=1", "x=2", "x!=1", "x in (1,2)", "x notin (1,2)", "x", "!x", "x>1", "x<2", "y=")+"|"+
+		some(t, "metadata.name=p", "metadata.name!=p", "metadata.name=", "metadata.namespace=a", "metadata.namespace!=a", "spec.nodeName=", "spec.nodeName!=", "spec.nodeName=n"))
+}
+
+func everyObject() (objects []*Object) {
 	for i := range 8 {
 		for _, set := range []labels.Set{nil, {"x": "1"}, {"x": "2"}, {"x": "3", "y": ""}} {
 			objects = append(objects, &Object{Namespace: "ab"[i&1:][:1], Name: "pq"[i>>1&1:][:1], Node: "n"[i>>2:], Labels: set})
 		}
 	}
+	return objects
+}
+
+func TestContainsAndOverlapsAreNeverWrong(t *testing.T) {
+	objects := everyObject()
 	rapid.Check(t, func(t *rapid.T) {
 		for range 50 {
 			outer, inner := draw(t), draw(t)
@@ -72,6 +79,45 @@ func TestScopeCannotSteerAPath(t *testing.T) {
 	} {
 		if s, err := Parse(scope); err == nil {
 			t.Errorf("%+v is taken, as %s", scope, s)
+		}
+	}
+}
+
+func TestBeyondSelectsTheSameAmongTheOuterScopesObjects(t *testing.T) {
+	objects := everyObject()
+	rapid.Check(t, func(t *rapid.T) {
+		for range 50 {
+			outer, inner := draw(t), draw(t)
+			inOuter, _ := outer.Bind(pods)
+			inRest, _ := inner.Beyond(outer).Bind(pods)
+			again, _ := Parse(inner.Scope())
+			inInner, _ := again.Bind(pods)
+			for _, o := range objects {
+				if inOuter.Matches(o) && inRest.Matches(o) != inInner.Matches(o) {
+					t.Fatalf("%s beyond %s is wrong on %+v", inner, outer, o)
+				}
+			}
+			if rest := inner.Beyond(inner); len(rest.labels)+len(rest.fields) > 0 {
+				t.Fatalf("%s has terms beyond itself", inner)
+			}
+		}
+	})
+}
+
+func TestLongSelectorsAreComparedRightlyAndQuickly(t *testing.T) {
+	for _, c := range [][2]string{{"|%s|", "key%d=v"}, {"|%s|", "x!=v%d"}, {"||%s", "metadata.name!=n%d"}} {
+		terms := make([]string, 20000)
+		for i := range terms {
+			terms[i] = fmt.Sprintf(c[1], i)
+		}
+		outer, inner := parse(t, fmt.Sprintf(c[0], strings.Join(terms[1:], ","))), parse(t, fmt.Sprintf(c[0], strings.Join(terms, ",")))
+		began := time.Now()
+		if rest := inner.Beyond(outer); !outer.Contains(inner) || inner.Contains(outer) || len(rest.labels)+len(rest.fields) != 1 {
+			t.Errorf("terms like %s are compared wrongly", c[1])
+		}
+		// Comparing each term with each would take minutes.
+		if took := time.Since(began); took > 5*time.Second {
+			t.Errorf("terms like %s take %v", c[1], took)
 		}
 	}
 }
