@@ -332,3 +332,20 @@ func TestDeletedBodiesCannotBeRecoveredFromTheFiles(t *testing.T) {
 		}
 	}
 }
+
+func TestErasingSmallBodiesNeverTakesTheStoreOverItsBudget(t *testing.T) {
+	const budget = 64 << 10
+	s, shared, gone := open(t, t.TempDir(), seal.Key{}, budget), podsOf("a", 20, 0), podsOf("b", 100, 0)
+	s.Views.Drop(fill(t, s, "b", gone))
+	for fits := true; fits; {
+		v := s.Views.New(scopeOf("a"), false)
+		fits = v.Commit(change(v, nil, shared)) == nil
+		if used := s.Views.Used(); used > budget {
+			t.Fatalf("%d of %d bytes are used", used, budget)
+		}
+	}
+	s.Upkeep(0)
+	if used := s.Views.Used(); used > budget {
+		t.Errorf("after the upkeep, %d of %d bytes are used", used, budget)
+	}
+}
