@@ -12,7 +12,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/metarelay/metarelay/edge/internal/mirror"
 	"github.com/metarelay/metarelay/edge/internal/nodetest"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
@@ -221,46 +220,59 @@ func TestWriteIsNotAcknowledgedIfTheLinkDiesBeforeItsEvent(t *testing.T) {
 
 func TestNoReadGoesBackOrMissesAWriteWhateverSleepsAndIsEvicted(t *testing.T) {
 	keys, scopes := []string{"a/x", "a/y", "b/x"}, []string{"", "a", "b", "a/x"}
-	for seed := range uint64(40) {
+	for seed := range uint64(25) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			withCatalog(t, func(t *testing.T, r *rig) {
 				random, written, answered := rand.New(rand.NewPCG(seed, 0)), map[string]uint64{}, map[string]map[string]uint64{}
-				for range 80 {
-					key, scope, size, action := keys[random.IntN(3)], scopes[random.IntN(4)], []int{10, 20 << 10}[random.IntN(2)], random.IntN(12)
-					t.Logf("action %d, key %q of %d bytes, scope %q", action, key, size, scope)
-					switch online := r.Uplink.Online(); {
-					case action == 0 && online:
-						r.Cut()
-					case action <= 1 && !online:
-						r.Connect()
-					case action == 2 || action == 3:
+				read := func(scope string) {
+					got, err := r.list(scope)
+					t.Logf("%q has %v, %v", scope, got, err)
+					if err != nil {
+						if r.Uplink.Online() {
+							t.Fatal("the read fails online")
+						}
+						return
+					}
+					for _, key := range keys {
+						if strings.HasPrefix(key, scope) && got[key] < max(written[key], answered[scope][key]) {
+							t.Fatalf("that is after the answer %v and the writes %v", answered[scope], written)
+						}
+					}
+					answered[scope] = got
+				}
+				step := func() {
+					key, action := keys[random.IntN(len(keys))], random.IntN(7)
+					t.Logf("action %d, key %q", action, key)
+					switch {
+					case action <= 1:
 						idle()
-					case action == 4:
+					case action == 2:
 						r.evictor.evict(0, nil, unused)
-					case action == 5 || action == 6:
-						r.Put(key, size)
-					case action == 7 && online:
-						version, err := r.write(key, size)
-						if err != nil {
+					case action == 3:
+						r.Put(key, 20<<10)
+					case action == 4 && r.Uplink.Online():
+						var err error
+						if written[key], err = r.write(key, 10); err != nil {
 							t.Fatal(err)
 						}
-						written[key] = version
 					default:
-						got, err := r.list(scope)
-						if err != nil && online && !errors.Is(err, mirror.ErrCostly) {
-							t.Fatal(err)
-						}
-						if err != nil {
-							continue
-						}
-						for _, key := range keys {
-							if strings.HasPrefix(key, scope) && got[key] < max(written[key], answered[scope][key]) {
-								t.Fatalf("got %v after the answer %v and the writes %v", got, answered[scope], written)
-							}
-						}
-						answered[scope] = got
+						read(scopes[random.IntN(len(scopes))])
 					}
 					synctest.Wait()
+				}
+				for range 12 {
+					for range 8 {
+						step()
+					}
+					r.Cut()
+					for range 3 {
+						step()
+					}
+					for _, i := range random.Perm(len(scopes)) {
+						read(scopes[i])
+					}
+					idle()
+					r.Connect()
 				}
 			})
 		})

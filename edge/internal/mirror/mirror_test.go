@@ -205,7 +205,7 @@ func TestLostBodyAloneIsFetchedAgainAndWatchersNoticeNothing(t *testing.T) {
 		events := r.watch()
 		db, err := sql.Open("sqlite", r.options.Path)
 		if err == nil {
-			_, err = db.Exec("DELETE FROM bodies WHERE size = ?", y.Size())
+			_, err = db.Exec("DELETE FROM bodies WHERE length(json) >= ? AND length(json) < ?", y.Size(), z.Size())
 			err = errors.Join(err, db.Close())
 		}
 		if err != nil {
@@ -216,5 +216,19 @@ func TestLostBodyAloneIsFetchedAgainAndWatchersNoticeNothing(t *testing.T) {
 		expect(t, "pods sent", r.catchUp(10, x, y, z), 1)
 		expect(t, "events", events(), "")
 		expect(t, "repairs and restores", [2]uint64{r.repairs, r.restores}, [2]uint64{1, 0})
+	})
+}
+
+func TestViewOfMetadataTakesAWiderViewsStateAsTheCloudWouldSendIt(t *testing.T) {
+	withMirror(t, func(t *testing.T, r *rig) {
+		r.catchUp(10, x, y)
+		partial := &rig{t: t, store: r.store, Mirror: New(NewReplica(r.replica.Shared, r.replica.Scope, r.store.Views.New(r.replica.Scope.Scope(), true)), false)}
+		defer partial.replica.Unload()
+		seed := &Seed{Resource: nodetest.Pods, Version: 10, Objects: []*store.Object{store.ObjectOf(x), store.ObjectOf(y)}}
+		if adopted, err := partial.replica.TryAdopt(seed, r); !adopted || err != nil {
+			t.Fatalf("adopted: %t, with %v", adopted, err)
+		}
+		r.store.Upkeep(0)
+		partial.holds(10, x.Metadata(), y.Metadata())
 	})
 }

@@ -3,6 +3,8 @@ package source
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strings"
@@ -220,7 +222,7 @@ func TestWatchFromBeforeTheViewIsFilledFromTheApiserverAndExpiresOffline(t *test
 }
 
 func TestWatchGoesOnAtTheApiserverWhenItsViewOutgrowsTheBudget(t *testing.T) {
-	withRouter(t, func(t *testing.T, r *rig) {
+	withRouter(t, func(_ *testing.T, r *rig) {
 		r.Put("a/x", 10)
 		c := r.watch("a", 0)
 		r.Put("a/large", diskBudget)
@@ -230,7 +232,7 @@ func TestWatchGoesOnAtTheApiserverWhenItsViewOutgrowsTheBudget(t *testing.T) {
 }
 
 func TestClientResumesAfterAWholeCatchUpAndExpiresAfterAPart(t *testing.T) {
-	withRouter(t, func(t *testing.T, r *rig) {
+	withRouter(t, func(_ *testing.T, r *rig) {
 		c := r.watch("a", 0)
 		r.Cut()
 		part, last := r.Put("a/x", 10), r.Put("a/y", 10)
@@ -242,4 +244,66 @@ func TestClientResumesAfterAWholeCatchUpAndExpiresAfterAPart(t *testing.T) {
 		r.Cut()
 		r.expect(r.watch("a", last), "ADDED a/z@14, ")
 	})
+}
+
+// cacheOf applies what a client has got, and fails for an event that does not fit or goes back.
+func cacheOf(t *testing.T, c *client) map[string]uint64 {
+	cache, reached := map[string]uint64{}, uint64(0)
+	for event := range strings.SplitSeq(strings.TrimSuffix(c.String(), ", "), ", ") {
+		var kind, key string
+		var version uint64
+		_, err := fmt.Sscan(strings.Replace(event, "@", " ", 1), &kind, &key, &version)
+		// A first state is in the order of its keys.
+		if event != "" && (err != nil || (kind == "ADDED") != (cache[key] == 0) || kind != "ADDED" && version < reached) {
+			t.Fatalf("%q does not fit in %s", event, c)
+		}
+		cache[key], reached = version, max(reached, version)
+		if kind == "DELETED" || event == "" {
+			delete(cache, key)
+		}
+	}
+	return cache
+}
+
+func TestWatchesStayUnbrokenThroughOutagesAndViewsThatSleep(t *testing.T) {
+	keys, scopes := []string{"a/x", "a/y", "b/x"}, []string{"", "a", "b"}
+	for seed := range uint64(30) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			withRouter(t, func(t *testing.T, r *rig) {
+				random, pods, clients := rand.New(rand.NewPCG(seed, 0)), map[string]uint64{}, map[*client]string{}
+				for range 50 {
+					key, scope, action := keys[random.IntN(3)], scopes[random.IntN(3)], random.IntN(10)
+					t.Logf("action %d, key %q, scope %q", action, key, scope)
+					switch online := r.Router.Uplink.Online(); {
+					case action <= 1 && !online:
+						r.Connect()
+					case action == 0:
+						r.Cut()
+					case action == 2:
+						time.Sleep(idleTime + time.Second)
+					case action == 3 && online:
+						r.list(readOf(scope))
+					case action == 4 && online && scope != "":
+						clients[r.watch(scope, 0)] = scope
+					case action <= 6 && pods[key] != 0:
+						r.Delete(key)
+						delete(pods, key)
+					default:
+						pods[key] = r.Put(key, []int{10, 20 << 10}[random.IntN(2)])
+					}
+					synctest.Wait()
+				}
+				r.Connect()
+				time.Sleep(30 * time.Second)
+				synctest.Wait()
+				for c, scope := range clients {
+					want := maps.Clone(pods)
+					maps.DeleteFunc(want, func(key string, _ uint64) bool { return !strings.HasPrefix(key, scope) })
+					if !maps.Equal(cacheOf(t, c), want) {
+						t.Errorf("%q has %v, and its watch got %s", scope, want, c)
+					}
+				}
+			})
+		})
+	}
 }
