@@ -85,6 +85,10 @@ func (r *rig) lifeOf(scope string) life {
 	return removed
 }
 
+func (r *rig) evictOne() bool {
+	return r.evictor.evict(0, nil, func(_ *view, u use) bool { return unused(u) })
+}
+
 func idle() { time.Sleep(idleTime + time.Second) }
 
 func TestGuestCostsTheLinkNothingAndKeepsNoViewAwake(t *testing.T) {
@@ -158,7 +162,7 @@ func TestEvictionNeverUncoversAnOlderView(t *testing.T) {
 		idle()
 		// The wide view is now the one that was read last.
 		r.mustList("b")
-		if !r.evictor.evict(0, nil, unused) || r.lifeOf("a") != removed {
+		if !r.evictOne() || r.lifeOf("a") != removed {
 			t.Fatal("the narrow view was not evicted")
 		}
 		if got, err := r.list("a"); err == nil && got["a/x"] != newer {
@@ -247,7 +251,7 @@ func TestNoReadGoesBackOrMissesAWriteWhateverSleepsAndIsEvicted(t *testing.T) {
 					case action <= 1:
 						idle()
 					case action == 2:
-						r.evictor.evict(0, nil, unused)
+						r.evictOne()
 					case action == 3:
 						r.Put(key, 20<<10)
 					case action == 4 && r.Uplink.Online():
