@@ -5,11 +5,14 @@ import (
 	"encoding/binary"
 	"slices"
 	"time"
+
+	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 const (
 	// Traffic of under quietRate bytes a second, in bursts of under quietBurst, leaves no backlog on any usable link.
 	quietRate, quietBurst = 500, 2 << 10
+	heldUpAfter           = protocol.HeartbeatInterval + 2*time.Second
 	// askEvery spaces the questions on a busy link.
 	askEvery = 5 * time.Second
 	// namedDelays is how many streams an answer names. The others share one figure.
@@ -43,6 +46,10 @@ func (a *arrival) of(stream uint64) time.Time {
 // onPacket says whether to ask.
 func (a *arrival) onPacket(size int, now time.Time) (ask bool) {
 	left := max(a.burst-quietRate*now.Sub(a.burstAt).Seconds(), 0)
+	// The peer is never silent for so long. This packet was held up, or the receiver was.
+	if !a.burstAt.IsZero() && now.Sub(a.burstAt) > heldUpAfter {
+		left = 2 * quietBurst
+	}
 	a.burst, a.burstAt = min(left+float64(size), 2*quietBurst), now
 	if a.burst < quietBurst || !a.told {
 		a.all, a.delayed = now, nil

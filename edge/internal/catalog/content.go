@@ -62,11 +62,19 @@ type Age struct {
 func (v *view) age() Age {
 	u := v.peek()
 	if u.mirror == nil {
-		return Age{v.record().CurrentAt, true}
+		return Age{byOlderClock(v.record().CurrentAt), true}
 	}
 	link, _ := v.catalog.options.Uplink.State()
-	currentAt := u.mirror.CurrentAt()
+	currentAt := byOlderClock(u.mirror.CurrentAt())
 	return Age{currentAt, !u.live() || !link.Reaches() || time.Since(currentAt) > trustedFor}
+}
+
+// byOlderClock lets a time count by the wall clock if that makes it older: the monotonic one stops while the machine sleeps.
+func byOlderClock(t time.Time) time.Time {
+	if time.Since(t.Round(0)) > time.Since(t)+time.Second {
+		return t.Round(0)
+	}
+	return t
 }
 
 // filter picks a scope's objects from among the view's. It is nil if that is all of them.

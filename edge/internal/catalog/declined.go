@@ -75,6 +75,10 @@ func (d *declined) note(v *view, s *mirror.Status, wanted demand) {
 			next.wait = min(4*last.wait, longestWait)
 		}
 	}
+	// The room that the view itself gives up may be enough.
+	if v.replica.Loaded() != nil && errors.Is(s.Problem, mirror.ErrDeclined) && !costly {
+		next.wait = 0
+	}
 	if mirror.OverBudget(s.Problem) && (!again || !mirror.OverBudget(last.Cause)) {
 		klog.ErrorS(s.Problem, "A view does not fit. Its reads are forwarded, and will fail in an outage", "scope", next.scope)
 	}
@@ -93,6 +97,14 @@ func (d *declined) find(q *Query, n need) *NotHeld {
 	}
 	last.paged = q.Page
 	return &last.NotHeld
+}
+
+// lackedRoom says that a scope's view was given up for a budget.
+func (d *declined) lackedRoom(q *Query) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	last, found := d.byKey.Peek(keyOf(q.Scope, q.Metadata))
+	return found && mirror.OverBudget(last.Cause)
 }
 
 // countPage says whether the pages of a costly view now add up to all of it.

@@ -156,7 +156,7 @@ func (h *housekeeper) shedOutdated() {
 			continue
 		}
 		for _, v := range h.index.overlapping(newer.scope, false) {
-			if v.record().Objects > 0 && v.metadata == newer.metadata && v.rank().compare(newer.rank()) < 0 && v.peek().life == dormant {
+			if v.record().Objects > 0 && v.rank().compare(newer.rank()) < 0 && v.peek().life == dormant {
 				h.shed(v, newer, s)
 			}
 		}
@@ -172,7 +172,7 @@ func (h *housekeeper) shed(v, newer *view, present *snapshot.Snapshot) {
 	held := v.seedFor(newer.scope)
 	outdated := held != nil && slices.ContainsFunc(held.Objects, func(o *store.Object) bool {
 		now := present.Get(o.Key)
-		return now == nil || now.Digest != o.Digest
+		return now == nil || now.Version != o.Version
 	})
 	switch {
 	case !outdated:

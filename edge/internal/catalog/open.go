@@ -46,6 +46,8 @@ type Query struct {
 	// Frugal says that the answer may be much smaller than the view, and Page is its number of objects if that is why.
 	Frugal bool
 	Page   uint64
+	// Moved says that a view has served the watch until now.
+	Moved bool
 }
 
 // opening is one call of Open.
@@ -60,6 +62,10 @@ type opening struct {
 // Open returns a reader on the view that should answer a read. It makes and wakes one if need be.
 func (c *Catalog) Open(ctx context.Context, q Query) (reader *Reader, err error) {
 	const tries = 6
+	// The first release's cloud, which says nothing of the cluster, sends neither metadata nor offers.
+	if link, _ := c.options.Uplink.State(); link.Online() && link.Cluster == uplink.ClusterUntold {
+		q.Metadata, q.Frugal = false, q.Frugal && q.Page == 0
+	}
 	o := &opening{Catalog: c, q: &q, ctx: ctx}
 	for range tries {
 		if reader, err = o.try(); !errors.Is(err, errAgain) {
@@ -110,9 +116,11 @@ func (o *opening) try() (*Reader, error) {
 	return o.throughOwnView(o.needOf(all))
 }
 
-// needOf counts a watch from a version that no view has reached as frugal: all that it would cost directly is its events.
+// needOf counts a watch from a version that no view has reached as frugal: all that it would cost
+// directly is its events. That does not hold if its scope has been held, or was to be.
 func (o *opening) needOf(all candidates) need {
-	if o.q.Frugal || o.q.Watch && all.furthest().version < o.q.From {
+	q := o.q
+	if q.Frugal || q.Watch && all.furthest().version < q.From && !q.Moved && !o.declined.lackedRoom(q) {
 		return frugal
 	}
 	return full

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"time"
 
 	"github.com/metarelay/metarelay/edge/internal/memory"
 	"github.com/metarelay/metarelay/edge/internal/render"
@@ -16,6 +17,8 @@ const (
 	largeBufferSize = 256 << 10
 	// Work that takes less memory than smallWork is not counted.
 	smallWork = 128 << 10
+	// keptFor is how long a rendered object waits for a client that takes nothing.
+	keptFor = time.Second
 )
 
 var (
@@ -94,8 +97,8 @@ func (b *body) Work(memory int64, work func() error) error {
 	return work()
 }
 
-// AddMade implements render.Out. A large object stays in memory while its client reads only if the budget
-// has room for that. Otherwise it is made again for each buffer, so slow clients slow nobody down for long.
+// AddMade implements render.Out. A large object stays in memory only while its client reads on, and
+// the budget has room. Otherwise it is made again for the next buffer, so slow clients slow nobody down.
 func (b *body) AddMade(memory int64, produce func() (render.Pieces, error)) error {
 	if memory < smallWork {
 		pieces, err := produce()
@@ -104,45 +107,73 @@ func (b *body) AddMade(memory int64, produce func() (render.Pieces, error)) erro
 		}
 		return b.Add(pieces)
 	}
-	for offset, size := 0, -1; offset != size; {
-		if err := b.makeRoom(); err != nil {
+	kept := &keptPieces{account: b.budget.Sending}
+	defer kept.release()
+	offset, size := 0, -1
+	fill := func(pieces render.Pieces) {
+		for _, piece := range pieces.From(offset) {
+			offset += b.fill(piece)
+		}
+		b.torn = offset != size
+	}
+	remake := func() error {
+		pieces, err := produce()
+		if err != nil {
 			return err
 		}
-		var held render.Pieces
-		err := b.Work(memory, func() error {
-			pieces, err := produce()
-			if err != nil {
-				return err
-			}
-			if size >= 0 && pieces.Len() != size {
-				return errChanged
-			}
-			size, pieces = pieces.Len(), pieces.From(offset)
-			if b.hold(size) {
-				held = pieces
-				return nil
-			}
-			for _, piece := range pieces {
-				offset += b.fill(piece)
-			}
-			return nil
-		})
-		if b.torn = offset > 0 && offset != size; err != nil {
-			return err
+		if size >= 0 && pieces.Len() != size {
+			return errChanged
 		}
-		if held != nil {
-			defer b.budget.Sending.Add(-int64(size))
-			b.torn = false
-			return b.Add(held)
+		size = pieces.Len()
+		kept.keep(pieces)
+		fill(pieces)
+		return nil
+	}
+	for offset != size {
+		stalled := time.AfterFunc(keptFor, kept.release)
+		err := b.makeRoom()
+		stalled.Stop()
+		if err == nil && !kept.use(fill) {
+			err = b.Work(memory, remake)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// hold lets one object pass that is larger than the whole share.
-func (b *body) hold(size int) bool {
-	sending := b.budget.Sending
-	return sending.Take(int64(size), min(sending.Limit-int64(size), 0))
+// keptPieces is a rendered object that the budget counts, and that can be taken away.
+type keptPieces struct {
+	account *memory.Account
+
+	mu     sync.Mutex
+	pieces render.Pieces
+}
+
+// keep takes one object that is larger than the whole share, if that is empty.
+func (k *keptPieces) keep(pieces render.Pieces) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if size := int64(pieces.Len()); k.account.Take(size, min(k.account.Limit-size, 0)) {
+		k.pieces = pieces
+	}
+}
+
+func (k *keptPieces) use(read func(render.Pieces)) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.pieces != nil {
+		read(k.pieces)
+	}
+	return k.pieces != nil
+}
+
+func (k *keptPieces) release() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.account.Add(-int64(k.pieces.Len()))
+	k.pieces = nil
 }
 
 func (b *body) flush(last bool) error {

@@ -74,7 +74,11 @@ func (w *watcher) Send(e source.Event) error {
 		return w.add(w.format.Bookmark(e.Version, e.EndsState))
 	}
 	w.unflushed = true
-	return w.format.WriteEvent(w.body, e.Type, e.Item)
+	err := w.format.WriteEvent(w.body, e.Type, e.Item)
+	if w.body.torn {
+		return errClientGone
+	}
+	return err
 }
 
 // Flush implements source.Sink.

@@ -91,14 +91,16 @@ func (r *runner) catchUpTo(version uint64) *update {
 	if present != nil {
 		changes = changesOf(present, r.staging.objects)
 		// On one history, the view would have had such a version of the object already.
-		u.restored = u.restored || version < present.Version ||
-			slices.ContainsFunc(changes, func(c snapshot.Change) bool { return c.New != nil && c.New.Version <= present.Version })
+		rewritten := slices.ContainsFunc(changes, func(c snapshot.Change) bool { return c.New != nil && c.New.Version <= present.Version })
+		// The first release's cloud sends whole objects for a view of metadata.
+		u.fresh = rewritten && stored.Metadata
+		u.restored = u.restored || version < present.Version || rewritten && !stored.Metadata
 	}
 	if u.restored && present != nil {
 		klog.InfoS("The cluster's history is not the one that a view followed, as after a restore; its watchers must list again",
 			"scope", r.replica.Scope.String(), "had", present.Version, "has", version)
 	}
-	if present == nil || u.restored {
+	if present == nil || u.restored || u.fresh {
 		u.fresh, u.next = true, snapshot.New(r.resource, version, store.Quiet{Since: version})
 		for o := range r.staging.held() {
 			u.next.Put(o)

@@ -40,6 +40,8 @@ type Cursor struct {
 	// version is how far the watcher is. It is ahead of the view for a watch from the future.
 	version uint64
 	future  bool
+	// inStep says that the watcher has a part of the next step.
+	inStep bool
 }
 
 // Follow returns a cursor for all that comes after a published snapshot.
@@ -59,9 +61,18 @@ func (c *Cursor) Version() uint64 { return c.version }
 // Future is described at Version.
 func (c *Cursor) Future() bool { return c.future }
 
+// BetweenSteps says that the watcher has had nothing beyond Version.
+func (c *Cursor) BetweenSteps() bool { return !c.inStep }
+
 // Drain sends what the log has for a watcher. The channel is closed when there may be more.
-// After an error other than the watcher's own and ErrExpired, the watch can go on elsewhere from Version.
-func (c *Cursor) Drain(w *Watcher) (<-chan struct{}, error) {
+// After an error other than ErrExpired, a watch that is BetweenSteps can go on elsewhere from Version.
+func (c *Cursor) Drain(to *Watcher) (<-chan struct{}, error) {
+	w := *to
+	w.Send = func(e Event) error {
+		err := to.Send(e)
+		c.inStep = c.inStep || err == nil
+		return err
+	}
 	for {
 		step, more, err := c.take()
 		if step == nil {
@@ -76,6 +87,7 @@ func (c *Cursor) Drain(w *Watcher) (<-chan struct{}, error) {
 			}
 		}
 		c.next++
+		c.inStep = false
 		c.reach(step.To)
 	}
 }

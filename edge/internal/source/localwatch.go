@@ -10,6 +10,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/catalog"
 	"github.com/metarelay/metarelay/edge/internal/mirror"
 	"github.com/metarelay/metarelay/edge/internal/snapshot"
+	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -31,7 +32,7 @@ type localWatch struct {
 
 // Watch implements Source. The place in the log is taken before the client learns that its watch has begun.
 func (l *Local) Watch(ctx context.Context, read *Read) (*Answer, error) {
-	q := catalog.Query{Watch: true, Frugal: !read.Initial && read.Version == 0}
+	q := catalog.Query{Watch: true, Moved: read.held, Frugal: !read.Initial && read.Version == 0}
 	if !read.Initial {
 		q.From = read.Version
 	}
@@ -105,7 +106,9 @@ func (w *localWatch) run(ctx context.Context, to Sink) error {
 	w.reader.Release()
 	switch err := w.follow(ctx, to); {
 	case errors.Is(err, mirror.ErrAsleep) || errors.Is(err, snapshot.ErrUncovered):
-		return &moved{w.cursor.Version()}
+		return &moved{version: w.cursor.Version()}
+	case errors.Is(err, store.ErrGone) && w.cursor.BetweenSteps():
+		return &moved{version: w.cursor.Version(), upstream: true}
 	case errors.Is(err, mirror.ErrClosed):
 		return nil
 	case errors.Is(err, snapshot.ErrFellBehind):

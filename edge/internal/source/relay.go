@@ -84,13 +84,19 @@ func (w *relay) run(ctx context.Context, to Sink, leg *Answer) error {
 		if next.version != w.read.Version || time.Since(began) > longestPause {
 			pause = 0
 		}
+		if next.upstream && !w.Uplink.Online() {
+			return snapshot.ErrExpired
+		}
 		w.read.Version, w.read.Initial, w.begun = next.version, false, true
+		w.read.held = w.read.held || leg.Events != nil
 		w.pause(ctx, pause)
 		pause = min(max(2*pause, 100*time.Millisecond), longestPause)
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if leg, err = w.nextLeg(ctx); err != nil {
+		if next.upstream {
+			leg = &Answer{}
+		} else if leg, err = w.nextLeg(ctx); err != nil {
 			return err
 		}
 	}
@@ -140,7 +146,7 @@ func (w *relay) fromUpstream(ctx context.Context, to Sink, covers func(uint64) b
 		err := w.Upstream.events(ctx, &w.read, at, seconds, func(e remoteEvent) error {
 			w.begun = true
 			if covers != nil && e.version > at && covers(at) {
-				return &moved{at}
+				return &moved{version: at}
 			}
 			if clientErr = w.pass(to, at, e); clientErr != nil {
 				return clientErr
@@ -148,7 +154,7 @@ func (w *relay) fromUpstream(ctx context.Context, to Sink, covers func(uint64) b
 			at = max(at, e.version)
 			// More deletions of Events may share this version.
 			if covers != nil && covers(at) && (e.kind != watch.Deleted || w.read.Scope.GVR().Resource != "events") {
-				return &moved{at}
+				return &moved{version: at}
 			}
 			return nil
 		})
@@ -159,7 +165,7 @@ func (w *relay) fromUpstream(ctx context.Context, to Sink, covers func(uint64) b
 		case goesOn || clientErr != nil || apierrors.IsResourceExpired(err) || apierrors.IsGone(err):
 			return err
 		case err == nil && (covers == nil || covers(at) || time.Since(began) < time.Second):
-			return &moved{at}
+			return &moved{version: at}
 		case err == nil:
 			w.begun, seconds = true, min(2*seconds, remoteWatchSeconds)
 		case final && !apierrors.IsServiceUnavailable(err) && !apierrors.IsTooManyRequests(err) || !w.begun && covers != nil:
@@ -167,7 +173,7 @@ func (w *relay) fromUpstream(ctx context.Context, to Sink, covers func(uint64) b
 		case errors.Is(err, uplink.ErrOffline) && w.Uplink.AwaitOnline(ctx) != nil:
 			return ctx.Err()
 		default:
-			return &moved{at}
+			return &moved{version: at}
 		}
 	}
 }

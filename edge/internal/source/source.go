@@ -55,6 +55,8 @@ type Read struct {
 
 	// atLeast is a version that the cloud has confirmed for it.
 	atLeast uint64
+	// held says that a view has served an earlier part of the watch.
+	held bool
 }
 
 // Answer has a Response, Objects or Events. It must be closed.
@@ -126,6 +128,10 @@ func (e *Unserved) Error() string { return e.Otherwise.Error() }
 func (e *Unserved) Unwrap() error { return e.Otherwise }
 
 // moved ends one part of a watch, which goes on elsewhere from a version.
-type moved struct{ version uint64 }
+type moved struct {
+	version uint64
+	// upstream says that no view has what comes next.
+	upstream bool
+}
 
 func (m *moved) Error() string { return fmt.Sprintf("the watch goes on elsewhere from %d", m.version) }
