@@ -4,6 +4,8 @@ import (
 	"errors"
 	"testing"
 	"time"
+
+	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 var arrivalStart = time.Unix(1000, 0)
@@ -28,7 +30,7 @@ func TestBusyLinkIsAsCurrentAsTheQuestionLessEachStreamsDelay(t *testing.T) {
 
 func TestPacketOnALinkThatIsQuietAgainOutranksALateAnswer(t *testing.T) {
 	a, askedAt := busyArrival(t)
-	now := askedAt.Add(time.Minute)
+	now := askedAt.Add(protocol.HeartbeatInterval)
 	a.onPacket(100, now)
 	if err := a.onDelays([]byte{7, 30}); err != nil || !a.of(7).Equal(now) {
 		t.Errorf("got %v and %v", err, a.of(7))
@@ -51,5 +53,13 @@ func TestDelaysThatAreCutOffOrTooManyAreRefused(t *testing.T) {
 		if a, _ := busyArrival(t); !errors.Is(a.onDelays(pairs), errBadPacket) {
 			t.Errorf("%v is taken", pairs)
 		}
+	}
+}
+
+func TestPacketThatWasHeldUpShowsNothing(t *testing.T) {
+	a := arrival{told: true}
+	a.onPacket(10, arrivalStart)
+	if asks := a.onPacket(10, arrivalStart.Add(2*protocol.HeartbeatInterval)); !asks || !a.of(7).Equal(arrivalStart) {
+		t.Errorf("asking is %v, and the stream is current as of %v", asks, a.of(7))
 	}
 }

@@ -76,7 +76,7 @@ func (d *declined) note(v *view, s *mirror.Status, wanted demand) {
 		}
 	}
 	// The room that the view itself gives up may be enough.
-	if v.replica.Loaded() != nil && errors.Is(s.Problem, mirror.ErrDeclined) && !costly {
+	if s.Saved != 0 && errors.Is(s.Problem, mirror.ErrDeclined) && !costly {
 		next.wait = 0
 	}
 	if mirror.OverBudget(s.Problem) && (!again || !mirror.OverBudget(last.Cause)) {

@@ -54,6 +54,7 @@ func (h *housekeeper) run(ctx context.Context) error {
 			h.wakeHeld()
 			h.shedOutdated()
 			h.unloadIdle()
+			h.trimLogs()
 		case <-saving.C:
 			h.saveMarks()
 		case <-h.options.Grants.Shrunk():
@@ -97,6 +98,20 @@ func (h *housekeeper) wakeHeld() {
 func (h *housekeeper) unloadIdle() {
 	for _, v := range h.index.all() {
 		if u := v.peek(); v.replica.Loaded() != nil && u.life == dormant && u.readers == 0 && time.Since(v.record().UsedAt).Abs() > unloadAfter {
+			v.replica.Unload()
+		}
+	}
+}
+
+// trimLogs is for logs that were too young to be trimmed at their last commit.
+func (h *housekeeper) trimLogs() {
+	if logs := h.options.Memory.Logs; logs.Used() <= logs.Limit {
+		return
+	}
+	for _, v := range h.index.all() {
+		if u := v.peek(); u.mirror != nil {
+			u.mirror.Relabel()
+		} else if u.readers == 0 {
 			v.replica.Unload()
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/metarelay/metarelay/edge/internal/mirror"
@@ -23,7 +24,7 @@ const (
 	// A write's answer waits backlogWait for a live view, and writeWait for one that has to catch up.
 	backlogWait, writeWait = time.Minute, 5 * time.Second
 	// A write may have so many dormant views refreshed, each for this much and twice its object.
-	refreshesPerWrite, refreshPerWrite = 16, 4 << 10
+	refreshesPerWrite, refreshesAtOnce, refreshPerWrite = 256, 16, 4 << 10
 )
 
 // write is one thing that a request has changed, or that an answer has shown.
@@ -80,19 +81,23 @@ func (w *write) await(ctx context.Context) error {
 	slices.SortFunc(touched, func(a, b *view) int { return b.record().UsedAt.Compare(a.record().UsedAt) })
 	ctx, done := w.options.Uplink.Guard(ctx, 0)
 	defer done()
-	var waiting sync.WaitGroup
+	var waiting, refreshing errgroup.Group
+	refreshing.SetLimit(refreshesAtOnce)
 	refreshes := 0
 	for _, v := range touched {
-		if v.peek().life != awake {
-			refreshes++
-			// A view inside one that is further is never read.
-			if refreshes > refreshesPerWrite || v.widerAndFurther() != nil {
-				continue
-			}
+		await := func() error {
+			w.awaitView(ctx, v)
+			return nil
 		}
-		waiting.Go(func() { w.awaitView(ctx, v) })
+		// A dormant view inside one that is further is never read.
+		if v.peek().life == awake {
+			waiting.Go(await)
+		} else if refreshes < refreshesPerWrite && v.widerAndFurther() == nil && ctx.Err() == nil {
+			refreshes++
+			refreshing.Go(await)
+		}
 	}
-	waiting.Wait()
+	_, _ = waiting.Wait(), refreshing.Wait() // neither has an error
 	if !w.options.Uplink.Online() && slices.ContainsFunc(touched, func(v *view) bool { return !w.reflectedIn(v) && !w.shadowed(v) }) {
 		return uplink.ErrOffline
 	}

@@ -37,8 +37,10 @@ func NewBudget(total int64) *Budget {
 	}
 }
 
-// CacheLimit is what the indexes leave for the cache now.
-func (b *Budget) CacheLimit() int64 { return min(b.Cache.Limit, 9*b.sixteenth-b.Indexes.Used()) }
+// CacheLimit is what the indexes leave for the cache now, less what the logs have over their share after a burst.
+func (b *Budget) CacheLimit() int64 {
+	return min(b.Cache.Limit, 9*b.sixteenth-b.Indexes.Used()) - max(b.Logs.Used()-b.Logs.Limit, 0)
+}
 
 // Used is what the accounts hold together.
 func (b *Budget) Used() int64 {

@@ -61,6 +61,10 @@ func (c *call) read() error {
 }
 
 func (r *read) answer() error {
+	// A refusal is not worth a view.
+	if render.Wants(r.r) == render.Nothing && r.Uplink.Online() && !r.Views.Holds(r.scope) {
+		return r.forward(nil)
+	}
 	answer, err := r.ask()
 	if protocol.Unsupported.Is(err) {
 		return r.forward(r.unsupported())
@@ -96,10 +100,12 @@ func (r *read) ask() (*source.Answer, error) {
 		Scope: r.scope, Caller: r.user, Only: r.pass.Only, Request: r.request(), Version: r.version, Latest: r.options.ResourceVersion == "",
 		Initial: r.options.SendInitialEvents != nil && *r.options.SendInitialEvents, Bookmarks: r.options.AllowWatchBookmarks,
 	}
-	if table, metadata := render.Wants(r.r); table {
+	switch render.Wants(r.r) {
+	case render.TableRows:
 		asked.Form = source.Table
-	} else if metadata {
+	case render.MetadataOnly:
 		asked.Form = source.Metadata
+	case render.WholeObjects, render.Nothing:
 	}
 	switch r.info.Verb {
 	case "get":

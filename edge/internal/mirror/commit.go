@@ -63,7 +63,7 @@ func (r *Replica) commitOf(u *update) *store.Commit {
 		CurrentAt: u.currentAt, Whole: u.fresh || u.whole, Restored: u.restored, Bodies: u.bodies,
 		Content: store.Content{
 			Scope: stored.Scope, Metadata: stored.Metadata, Resource: next.Resource, Version: next.Version, Digest: next.Digest, Objects: next.Len(), Bytes: next.Bytes,
-			Quiet: next.Quiet(nil), Epoch: u.epoch, Rewound: max(u.rewound, stored.Rewound),
+			Index: next.Memory, Quiet: next.Quiet(nil), Epoch: u.epoch, Rewound: max(u.rewound, stored.Rewound),
 		},
 	}
 	if c.Whole {

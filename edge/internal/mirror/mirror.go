@@ -154,7 +154,7 @@ func (m *Mirror) Retry() { m.ask(func(r *requests) { r.retry = true }) }
 // Verify has the view compared with the disk and the cloud.
 func (m *Mirror) Verify() { m.ask(func(r *requests) { r.verify = true }) }
 
-// Relabel has the mirror take up a position that was saved with the marks.
+// Relabel has the mirror take up a position that was saved with the marks, and trim its log.
 func (m *Mirror) Relabel() { m.ask(func(r *requests) { r.relabel = true }) }
 
 // Stop ends the mirror.

@@ -131,15 +131,32 @@ func Negotiate(r *http.Request, verb string, gvr schema.GroupVersionResource, re
 	return nil, refusal
 }
 
-// Wants says, before the resource is known, whether Negotiate is sure to pick a table, or metadata alone.
-func Wants(r *http.Request) (table, metadata bool) {
+// Wanted is what a client wants of each object.
+type Wanted int
+
+// Nothing means that no format is acceptable, whatever the resource.
+const (
+	Nothing Wanted = iota
+	WholeObjects
+	MetadataOnly
+	TableRows
+)
+
+// Wants says, before the resource is known, the most that Negotiate will need.
+func Wants(r *http.Request) Wanted {
 	for _, clause := range acceptOf(r) {
 		f := &Format{mediaType: mediaTypeOf(clause), as: clause.Params["as"], asVersion: clause.Params["v"], resource: &protocol.Resource{}}
-		if f.possible(clause) {
-			return f.as == asTable, f.as == asPartial || f.as == asPartialList
+		switch {
+		case !f.possible(clause):
+		case f.as == "":
+			return WholeObjects
+		case f.as == asTable:
+			return TableRows
+		default:
+			return MetadataOnly
 		}
 	}
-	return false, false
+	return Nothing
 }
 
 func (f *Format) possible(clause goautoneg.Accept) bool {

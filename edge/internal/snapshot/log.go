@@ -17,6 +17,8 @@ const (
 	// Open watchers need time to get to a step. Events stay for a moment whatever their size, and a
 	// while within those two bounds. A catch-up stays for longer, whatever its size.
 	keptAnyway, keptWithinBounds, catchUpKept = time.Second, 5 * time.Second, 30 * time.Second
+	// For that while a log may take so many times its share of memory, and leastBurst besides.
+	burstShares, leastBurst = 64, 16 << 10
 	// maxGaps bounds what is stored of a quiet history.
 	maxGaps = 8
 
@@ -147,7 +149,7 @@ func (l *log) dropsFirst(memory int64) bool {
 	case l.replaced > maxReplaced*3/4 || len(l.steps) > maxSteps*3/4:
 		return true
 	default:
-		return age >= keptWithinBounds && l.memory > memory*3/4
+		return age >= keptWithinBounds && l.memory > memory*3/4 || l.memory > burstShares*memory+leastBurst
 	}
 }
 

@@ -143,7 +143,7 @@ func shown(item Item, only []*selector.Selector, resource *protocol.Resource) bo
 
 // List implements Source.
 func (l *Local) List(ctx context.Context, read *Read) (*Answer, error) {
-	q := catalog.Query{Frugal: read.Limit > 0, Page: uint64(max(read.Limit, 0)), Continues: read.Exact && read.Start != ""}
+	q := catalog.Query{Frugal: read.Limit > 0 || read.Exact, Page: uint64(max(read.Limit, 0)), Continues: read.Exact && read.Start != ""}
 	if read.Exact {
 		q.From = read.Version
 	}

@@ -54,7 +54,7 @@ func ownRequest(read *Read, query url.Values) *Request {
 
 // events passes the apiserver's events after a version to each. It returns nil if the apiserver ends the watch.
 func (u *Upstream) events(ctx context.Context, read *Read, from uint64, seconds int, each func(remoteEvent) error) error {
-	response, err := u.roundTrip(ctx, ctx, ownRequest(read, url.Values{
+	response, err := u.Send(ctx, ownRequest(read, url.Values{
 		"watch": {"true"}, "allowWatchBookmarks": {"true"}, "resourceVersion": {strconv.FormatUint(from, 10)}, "timeoutSeconds": {strconv.Itoa(seconds)},
 	}))
 	if err != nil {
@@ -62,10 +62,10 @@ func (u *Upstream) events(ctx context.Context, read *Read, from uint64, seconds 
 	}
 	defer response.Close()
 	if response.Status != http.StatusOK {
-		body, _ := io.ReadAll(io.LimitReader(response, smallEvent)) // the code says enough without it
+		body, _ := io.ReadAll(io.LimitReader(response.Body, smallEvent)) // the code says enough without it
 		return remoteStatus(body, response.Status)
 	}
-	for lines := bufio.NewReaderSize(response, smallEvent); ; {
+	for lines := bufio.NewReaderSize(response.Body, smallEvent); ; {
 		err := u.withLine(ctx, read.Caller, lines, func(line []byte) error {
 			found := gjson.GetBytes(line, "object")
 			e := remoteEvent{kind: watch.EventType(gjson.GetBytes(line, "type").Str), object: line[found.Index:][:len(found.Raw)]}

@@ -37,7 +37,7 @@ func (w *relay) tables(ctx context.Context, to Sink, first *Answer) error {
 			return nil
 		case apierrors.IsForbidden(ended):
 			return ended
-		case apierrors.IsResourceExpired(ended) || apierrors.IsUnauthorized(ended) || protocol.CloudForbidden.Is(ended):
+		case apierrors.IsResourceExpired(ended) || apierrors.IsUnauthorized(ended) || protocol.CloudForbidden.Is(ended) || errors.Is(ended, ErrBusy):
 			return w.localTables(ctx, to, at, ended)
 		}
 		w.pause(ctx, time.Until(began.Add(time.Second)))

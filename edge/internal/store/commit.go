@@ -147,6 +147,7 @@ func (v *View) Commit(c *Commit) error {
 	before := v.Record()
 	wish := v.claimFor(sizeOf(c.Bodies))
 	wish.size, wish.members = c.Content.Bytes, int64(c.Content.Objects-before.Objects)
+	wish.excess = excessOf(&c.Content) - excessOf(&before.Content)
 	err := v.write(wish, func(t *tx) error {
 		if err := v.putMembers(t, c); err != nil {
 			return err

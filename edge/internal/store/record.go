@@ -27,6 +27,8 @@ type Content struct {
 	Digest  protocol.Digest `json:"digest"`
 	Objects int             `json:"objects"`
 	Bytes   int64           `json:"bytes"`
+	// Index is the Memory of the objects together.
+	Index int64 `json:"index,omitempty"`
 	Quiet
 	// Epoch counts the restores of the cluster that the node had seen when the view was last current.
 	// Versions compare only within one. Rewound is the version that the view had before its last.

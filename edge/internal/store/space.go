@@ -30,6 +30,7 @@ type space struct {
 	budget int64
 	// small is the JSON of the small views, and reserved what catch-ups have been promised.
 	views, members, small, reserved atomic.Int64
+	excess                          atomic.Int64
 }
 
 // count adds a view's content to the counts, or with sign -1 takes it away.
@@ -38,10 +39,20 @@ func (s *space) count(c *Content, sign int64) {
 		return
 	}
 	s.views.Add(sign)
+	s.excess.Add(sign * excessOf(c))
 	s.members.Add(sign * int64(c.Objects))
 	if s.isSmall(c.Bytes) {
 		s.small.Add(sign * c.Bytes)
 	}
+}
+
+// excessOf is what unusually long labels and selectors take beyond the overheads.
+func excessOf(c *Content) int64 {
+	if c.Version == 0 {
+		return 0
+	}
+	selectors := int64(len(c.Scope.Labels) + len(c.Scope.Fields))
+	return max(c.Index-2*memberOverhead*int64(c.Objects), 0) + max(selectors-viewOverhead/4, 0)
 }
 
 func (s *space) isSmall(bytes int64) bool { return bytes <= s.budget/smallShare }
@@ -50,13 +61,13 @@ func (s *space) isSmall(bytes int64) bool { return bytes <= s.budget/smallShare 
 type claim struct {
 	// size is the JSON that the view will have.
 	size int64
-	// views and members are how many more there will be, and bytes what is needed besides the totals.
-	views, members, bytes int64
+	// views, members and excess are how much more there will be, and bytes what is needed besides the totals.
+	views, members, excess, bytes int64
 }
 
 func (s *space) used(t totals, c claim) int64 {
 	shared := max(s.members.Load()+c.members-t.bodies, 0)
-	return t.bytes + c.bytes + (s.views.Load()+c.views)*viewOverhead + shared*memberOverhead
+	return t.bytes + c.bytes + s.excess.Load() + c.excess + (s.views.Load()+c.views)*viewOverhead + shared*memberOverhead
 }
 
 // check returns a Shortage unless the totals and the claim fit.
