@@ -164,7 +164,6 @@ func (k *keeper) stopped(s *mirror.Status) {
 	v, c := k.view, k.view.catalog
 	v.mu.Lock()
 	gaveUp, wasAwake := v.mirror == k.mirror && s.Problem != nil, v.life == awake
-	wanted := wasAwake && v.demand.pending != guest
 	// A view that nobody wanted any more has only gone to sleep.
 	if wasAwake && errors.Is(s.Problem, mirror.ErrCostly) && v.demand.pending == guest {
 		gaveUp = false
@@ -189,10 +188,6 @@ func (k *keeper) stopped(s *mirror.Status) {
 	case wasAwake && mirror.OverBudget(s.Problem) && v.replica.Loaded() != nil:
 		// Its reads are forwarded from now on, so what it has would be older than what the node has answered.
 		c.evictor.giveUp(v)
-	case wanted && mirror.OverBudget(s.Problem) && c.options.Uplink.Online():
-		// It is too large to load, and may fit again when others have gone.
-		v.replica.Disk.Miss(protocol.Written{Scope: v.scope.Scope(), Version: v.replica.Version() + 1})
-		_ = c.options.Store.Views.SaveMarks(v.replica.Disk) // the store's health reports it
 	}
 	v.replica.EndWatches(mirror.ErrAsleep)
 	c.evictor.forgetIfEmpty(v)

@@ -53,14 +53,27 @@ func (c *Catalog) Written(ctx context.Context, writes []protocol.Written, size i
 		if err := w.await(ctx); err != nil {
 			return err
 		}
-		w.mark()
+		// Some views may have been made meanwhile.
+		w.mark(c.index.overlapping(w.scope, true))
 	}
 	return nil
 }
 
-// Answered hears that a caller has had a scope from the apiserver at a version. No view may give an older state after that.
+// Answered hears that a caller has had a scope from the apiserver at a version, or 0 if that is not known.
+// No view may answer the same read with an older state after that.
 func (c *Catalog) Answered(scope *selector.Selector, version uint64) {
-	c.newWrite(protocol.Written{Scope: scope.Scope(), Version: version}).mark()
+	c.newWrite(protocol.Written{Scope: scope.Scope(), Version: version}).mark(c.answering(scope))
+}
+
+// answering returns the views that could answer a read of a scope.
+func (c *Catalog) answering(scope *selector.Selector) []*view {
+	isName := scope.Exact(selector.NameField) != ""
+	return slices.DeleteFunc(c.index.overlapping(scope, false), func(v *view) bool { return !isName && !v.scope.Contains(scope) })
+}
+
+// MayAnswer says whether a stored view could answer a read of a scope.
+func (c *Catalog) MayAnswer(scope *selector.Selector) bool {
+	return slices.ContainsFunc(c.answering(scope), (*view).stored)
 }
 
 func (c *Catalog) newWrite(written protocol.Written) *write {
@@ -191,10 +204,9 @@ func (w *write) outside(ctx context.Context, v *view) bool {
 	return err == nil && confirmed.Empty
 }
 
-// mark looks at the views again, as some may have been made meanwhile.
-func (w *write) mark() {
+func (w *write) mark(views []*view) {
 	var marked []*store.View
-	for _, v := range w.index.overlapping(w.scope, true) {
+	for _, v := range views {
 		if w.reflectedIn(v) || w.shadowed(v) || w.Version == 0 && !v.stored() {
 			continue
 		}

@@ -65,7 +65,9 @@ func (l *Local) open(ctx context.Context, read *Read, q catalog.Query) (*catalog
 	defer cancel()
 	reader, err := l.views.Open(ctx, q)
 	if notHeld, ok := errors.AsType[*catalog.NotHeld](err); ok {
-		return nil, nil, &Unserved{Otherwise: notHeld.Cause, Resource: notHeld.Resource}
+		// A glance, or a disk that fails, is not worth the stored state.
+		outruns := !q.Frugal && !q.Watch && !errors.Is(err, store.ErrWrite) && l.views.MayAnswer(read.Scope)
+		return nil, nil, &Unserved{Otherwise: notHeld.Cause, Resource: notHeld.Resource, outruns: outruns}
 	}
 	if err != nil {
 		return nil, nil, err

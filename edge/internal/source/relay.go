@@ -148,7 +148,11 @@ func (w *relay) fromUpstream(ctx context.Context, to Sink, covers func(uint64) b
 			if covers != nil && e.version > at && covers(at) {
 				return &moved{version: at}
 			}
-			if clientErr = w.pass(to, at, e); clientErr != nil {
+			// A client could come back from a bookmark that the view never reaches exactly.
+			if e.kind != watch.Bookmark || covers == nil {
+				clientErr = w.pass(to, at, e)
+			}
+			if clientErr != nil {
 				return clientErr
 			}
 			at = max(at, e.version)

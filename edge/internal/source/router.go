@@ -62,6 +62,9 @@ func (r *Router) preferNode(ctx context.Context, read *Read, ask verb) (*Answer,
 func (r *Router) forward(ctx context.Context, read *Read, ask verb, why *Unserved) (*Answer, error) {
 	wasOnline := r.Uplink.Online()
 	answer, err := ask(r.Upstream, ctx, read)
+	if err == nil && why.outruns {
+		err = r.noteAnswered(ctx, read, answer)
+	}
 	switch {
 	case err == nil || errors.Is(err, ErrBusy):
 		return answer, err
@@ -109,13 +112,26 @@ func (r *Router) consistent(ctx context.Context, read *Read, ask verb) (*Answer,
 	if _, unserved := errors.AsType[*Unserved](err); !unserved && !errors.Is(err, uplink.ErrOffline) {
 		return nil, err
 	}
-	if answer, err = ask(r.Upstream, ctx, read); err != nil {
+	if answer, err = ask(r.Upstream, ctx, read); err == nil {
+		err = r.noteAnswered(ctx, read, answer)
+	}
+	if err != nil {
 		return r.preferNode(ctx, read, ask)
 	}
-	if confirmed, err = r.Views.Confirm(ctx, read.Scope); err != nil {
-		answer.Close()
-		return r.preferNode(ctx, read, ask)
-	}
-	r.Views.Answered(read.Scope, confirmed.Version)
 	return answer, nil
+}
+
+// noteAnswered keeps the node from going back behind an answer of the apiserver's. If it fails, it has closed that answer.
+func (r *Router) noteAnswered(ctx context.Context, read *Read, answer *Answer) error {
+	confirmed, err := r.Views.Confirm(ctx, read.Scope)
+	switch {
+	case err == nil:
+		r.Views.Answered(read.Scope, confirmed.Version)
+	case r.Uplink.Online() && ctx.Err() == nil:
+		r.Views.Answered(read.Scope, 0)
+	default:
+		answer.Close()
+		return err
+	}
+	return nil
 }

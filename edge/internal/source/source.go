@@ -122,6 +122,9 @@ type Unserved struct {
 	Otherwise error
 	// Resource is nil if it is not known.
 	Resource *protocol.Resource
+
+	// outruns says that the node has an older state, which it must not give once the client has had a newer one.
+	outruns bool
 }
 
 func (e *Unserved) Error() string { return e.Otherwise.Error() }

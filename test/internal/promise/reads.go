@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sort"
 	"time"
+
+	"k8s.io/apimachinery/pkg/watch"
 )
 
 // checkWhole: every answer is a state that the cluster had, and a list the one at its version.
@@ -69,7 +71,8 @@ func checkForward(o *oracle, broken report) {
 			broken("a repeated read shows an earlier state", r.Query, r.End, fmt.Sprintf("got %s after an answer that had the change at %d", r.outcome(), before.content))
 			continue
 		}
-		if !r.Forwarded && r.Version < before.listed {
+		// An eviction may leave a view that has the same objects at a lower version.
+		if !r.Forwarded && r.Version < before.listed && !o.tight(r.Node) {
 			broken("a repeated list has a lower version", r.Query, r.End, fmt.Sprintf("went back from %d to %d", before.listed, r.Version))
 		}
 		next.content = max(next.content, windows[i].from)
@@ -99,9 +102,15 @@ func checkOwnWrites(o *oracle, broken report) {
 		t := o.timeline(r.Query)
 		until := t.latest(r).until
 		for name, version := range written[r.Node] {
-			if until <= version && r.Objects[name] != t.object(name, version) {
+			if until <= version && r.Objects[name] != t.object(name, version) && !lacksWhatLeft(t, r, name, version, o.versionBy(r.End)) {
 				broken("a read lacks an acknowledged write", r.Query, r.End, fmt.Sprintf("got %s after the node had acknowledged the write to %s at %d", r.outcome(), name, version))
 			}
 		}
 	}
+}
+
+// lacksWhatLeft says that a read lacks an object which, after a write, had left its query again.
+func lacksWhatLeft(t *timeline, r Read, name string, written, present uint64) bool {
+	_, has := r.Objects[name]
+	return !has && slices.ContainsFunc(t.byName[name].after(written).upTo(present), func(s step) bool { return s.Type == watch.Deleted })
 }
