@@ -84,7 +84,7 @@ func (all candidates) forState() *candidate {
 // not live only if that has events for it that its own has not. It moves on when it has had them.
 func (all candidates) forPast(q *Query) *candidate {
 	epoch := all.furthest().epoch
-	ownResumes := slices.ContainsFunc(all, func(c candidate) bool { return c.own && c.resumes })
+	ownResumes := all.ownResumes()
 	return all.pick(func(c candidate) bool {
 		return c.resumes && c.rank.epoch == epoch && (c.live || !q.Watch || !ownResumes && c.rank.version > q.From)
 	})
@@ -97,6 +97,10 @@ func (all candidates) forBridge(q *Query) *candidate {
 		return nil
 	}
 	return all.pick(func(c candidate) bool { return c.resumes && c.rank.epoch == own.rank.epoch })
+}
+
+func (all candidates) ownResumes() bool {
+	return slices.ContainsFunc(all, func(c candidate) bool { return c.own && c.resumes })
 }
 
 func (all candidates) anyLive() *candidate { return all.pick(func(c candidate) bool { return c.live }) }

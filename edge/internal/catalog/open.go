@@ -92,6 +92,8 @@ func (o *opening) try() (*Reader, error) {
 	}
 	state, live := all.forState(), all.anyLive()
 	switch {
+	case q.Watch && all.ownResumes():
+		// No live view has the watch's version, or it would have been chosen above.
 	case state != nil && state.live:
 		return o.read(state)
 	case live != nil && q.Watch && q.From != 0:

@@ -35,6 +35,10 @@ type relay struct {
 
 // Watch implements Source.
 func (r *Router) Watch(ctx context.Context, read *Read) (*Answer, error) {
+	return r.againIfCut(func() (*Answer, error) { return r.watch(ctx, read) })
+}
+
+func (r *Router) watch(ctx context.Context, read *Read) (*Answer, error) {
 	w := &relay{Router: r, read: *read}
 	var expired error
 	if !read.Initial && read.Version != 0 {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/metarelay/metarelay/edge/internal/catalog"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
+	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 // tableWait is how long the apiserver gets to begin a table before the node renders it.
@@ -52,29 +53,36 @@ func (r *Router) state(ctx context.Context, read *Read, ask verb) (*Answer, erro
 }
 
 func (r *Router) preferNode(ctx context.Context, read *Read, ask verb) (*Answer, error) {
-	answer, err := ask(r.onNode(read), ctx, read)
-	if unserved, ok := errors.AsType[*Unserved](err); ok {
-		return r.forward(ctx, read, ask, unserved)
+	return r.againIfCut(func() (*Answer, error) {
+		answer, err := ask(r.onNode(read), ctx, read)
+		if unserved, ok := errors.AsType[*Unserved](err); ok {
+			return r.forward(ctx, read, ask, unserved)
+		}
+		return answer, err
+	})
+}
+
+// againIfCut gives a read that failed as the link did a second try. The node may have an older
+// state, which was not good enough while there was a link.
+func (r *Router) againIfCut(try func() (*Answer, error)) (*Answer, error) {
+	wasOnline := r.Uplink.Online()
+	answer, err := try()
+	if err != nil && wasOnline && !r.Uplink.Online() {
+		return try()
 	}
 	return answer, err
 }
 
 func (r *Router) forward(ctx context.Context, read *Read, ask verb, why *Unserved) (*Answer, error) {
-	wasOnline := r.Uplink.Online()
 	answer, err := ask(r.Upstream, ctx, read)
 	if err == nil && why.outruns {
 		err = r.noteAnswered(ctx, read, answer)
 	}
 	switch {
-	case err == nil || errors.Is(err, ErrBusy):
-		return answer, err
-	case wasOnline && !r.Uplink.Online():
-		// The node may have an older state, which was not good enough while there was a link.
-		answer, err = ask(r.onNode(read), ctx, read)
-		if again, ok := errors.AsType[*Unserved](err); ok {
-			return nil, again.Otherwise
-		}
-		return answer, err
+	case err == nil:
+		return answer, nil
+	case errors.Is(err, ErrBusy):
+		return nil, err
 	}
 	return nil, why.Otherwise
 }
@@ -98,9 +106,12 @@ func (r *Router) preferUpstream(ctx context.Context, read *Read, ask verb, patie
 // little, and unlike a forwarded answer it is not newer than what the node has in an outage.
 func (r *Router) consistent(ctx context.Context, read *Read, ask verb) (*Answer, error) {
 	confirmed, err := r.Views.Confirm(ctx, read.Scope)
-	if err != nil {
+	if protocol.Unsupported.Is(err) {
 		// An older cloud cannot confirm.
 		return r.preferUpstream(ctx, read, ask, viewWait)
+	}
+	if err != nil {
+		return r.forwardConsistent(ctx, read, ask)
 	}
 	strict := *read
 	strict.atLeast = confirmed.Version
@@ -112,7 +123,12 @@ func (r *Router) consistent(ctx context.Context, read *Read, ask verb) (*Answer,
 	if _, unserved := errors.AsType[*Unserved](err); !unserved && !errors.Is(err, uplink.ErrOffline) {
 		return nil, err
 	}
-	if answer, err = ask(r.Upstream, ctx, read); err == nil {
+	return r.forwardConsistent(ctx, read, ask)
+}
+
+func (r *Router) forwardConsistent(ctx context.Context, read *Read, ask verb) (*Answer, error) {
+	answer, err := answerOf(r.Upstream.Try(ctx, read.Request, viewWait))
+	if err == nil {
 		err = r.noteAnswered(ctx, read, answer)
 	}
 	if err != nil {

@@ -81,7 +81,7 @@ func (o *oracle) emptyAndUnread(last, r Read) bool {
 	return len(t.state(from)) == 0 || slices.ContainsFunc(t.after(from).upTo(o.versionBy(r.End)), func(s step) bool { return len(t.state(s.Version)) == 0 })
 }
 
-// missesWrite: the node may have marked the view as missing a write, because catching up took too long or cost too much.
+// missesWrite: the node may have marked the view as missing a write, because catching up took too long, cost too much or failed.
 func (o *oracle) missesWrite(last, r Read) bool {
 	return slices.ContainsFunc(o.Writes, func(w Write) bool {
 		// A node may die between the mark and its answer.
@@ -89,8 +89,13 @@ func (o *oracle) missesWrite(last, r Read) bool {
 		if w.Node != r.Node || !answered || !w.overlaps(Span{last.Start, r.End}) || !r.mayHold(w.Name) {
 			return false
 		}
-		return w.length() >= writeWait || !o.watched(r.Query, w.Span) && o.costly(last, w)
+		return w.length() >= writeWait || !o.watched(r.Query, w.Span) && o.costly(last, w) || o.clusterFailedDuring(w)
 	})
+}
+
+// clusterFailedDuring says that the apiserver may have taken a write, and then not let a view catch up with it.
+func (o *oracle) clusterFailedDuring(w Write) bool {
+	return slices.ContainsFunc(o.Faults, func(f Fault) bool { return f.Node == "" && w.Start <= f.Start && f.Start <= w.End })
 }
 
 // mayHold is false only if the scope rules a name out.
