@@ -26,13 +26,25 @@ var Pods = &protocol.Resource{Kind: "Pod", ListKind: "PodList", Namespaced: true
 
 // Pod returns a pod with about so many bytes of random data. Its UID is its key, which is namespace/name.
 func Pod(key string, version uint64, size int) *record.Record {
+	return labelledPod(key, version, size, 0)
+}
+
+func labelledPod(key string, version uint64, size, labels int) *record.Record {
 	namespace, name, _ := strings.Cut(key, "/")
 	var data strings.Builder
 	for data.Len() < size {
 		data.WriteString(rand.Text())
 	}
-	r, _ := record.Parse(fmt.Appendf(nil, `{"kind":"Pod","apiVersion":"v1","metadata":{"name":%q,"namespace":%q,"uid":%q,"resourceVersion":"%d"},"data":%q}`,
-		name, namespace, key, version, data.String()))
+	var labelled string
+	if labels > 0 {
+		members := make([]string, labels)
+		for i := range members {
+			members[i] = fmt.Sprintf(`"label-%d":%q`, i, strings.Repeat("v", 56))
+		}
+		labelled = `,"labels":{` + strings.Join(members, ",") + "}"
+	}
+	r, _ := record.Parse(fmt.Appendf(nil, `{"kind":"Pod","apiVersion":"v1","metadata":{"name":%q,"namespace":%q,"uid":%q,"resourceVersion":"%d"%s},"data":%q}`,
+		name, namespace, key, version, labelled, data.String()))
 	return r
 }
 
@@ -102,13 +114,14 @@ func NewCluster() *Cluster {
 	return c
 }
 
-// Connect begins a connection.
+// Connect begins a connection, and greets the node as the present cloud does.
 func (c *Cluster) Connect() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	clear(c.views)
 	c.session++
 	c.Uplink.Handle(uplink.Inbound{State: &uplink.State{Session: c.session, Arrived: func(uint64) time.Time { return time.Now() }}})
+	c.send(protocol.NoticeStream, &protocol.ClusterState{Time: time.Now().UnixMilli()})
 }
 
 // Cut ends the connection.
@@ -134,16 +147,19 @@ func (c *Cluster) Sent() int {
 }
 
 // Put writes a pod of about a size, and returns its version.
-func (c *Cluster) Put(key string, size int) uint64 {
+func (c *Cluster) Put(key string, size int) uint64 { return c.PutLabelled(key, size, 0) }
+
+// PutLabelled is Put for a pod with so many labels of about 70 bytes, from "label-0" on.
+func (c *Cluster) PutLabelled(key string, size, labels int) uint64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.version++
-	e := event{watch.Modified, Pod(key, c.version, size)}
+	e := event{watch.Modified, labelledPod(key, c.version, size, labels)}
 	if c.pods[key] == nil {
 		e.kind = watch.Added
 	}
 	c.pods[key] = e.pod
-	c.tell(e, &protocol.Put{Object: e.pod.JSON})
+	c.tell(e)
 	return c.version
 }
 
@@ -153,16 +169,21 @@ func (c *Cluster) Delete(key string) uint64 {
 	defer c.mu.Unlock()
 	c.version++
 	delete(c.pods, key)
-	c.tell(event{watch.Deleted, Pod(key, c.version, 0)}, &protocol.Remove{Key: key, Version: c.version})
+	c.tell(event{watch.Deleted, Pod(key, c.version, 0)})
 	return c.version
 }
 
-func (c *Cluster) tell(e event, change protocol.Frame) {
+func (c *Cluster) tell(e event) {
 	c.events = append(c.events, e)
 	for stream, view := range c.views {
-		if view.live && e.pod.In(view.matcher) {
-			c.sent++
-			c.send(stream, change)
+		if !view.live || !e.pod.In(view.matcher) {
+			continue
+		}
+		c.sent++
+		if e.kind == watch.Deleted {
+			c.send(stream, &protocol.Remove{Key: e.pod.Key, Version: e.pod.Version})
+		} else {
+			c.send(stream, &protocol.Put{Object: view.formOf(e.pod).JSON})
 		}
 	}
 }
@@ -178,8 +199,18 @@ func (c *Cluster) send(stream uint64, frames ...protocol.Frame) {
 
 func (c *Cluster) podsOf(view *subscription) []*record.Record {
 	pods := slices.DeleteFunc(slices.Collect(maps.Values(c.pods)), func(r *record.Record) bool { return !r.In(view.matcher) })
+	for i, pod := range pods {
+		pods[i] = view.formOf(pod)
+	}
 	record.Sort(pods)
 	return pods
+}
+
+func (s *subscription) formOf(pod *record.Record) *record.Record {
+	if s.Metadata {
+		return pod.Metadata()
+	}
+	return pod
 }
 
 func (c *Cluster) receive(m uplink.Outbound) {
