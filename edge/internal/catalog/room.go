@@ -25,12 +25,27 @@ func (u use) idleFor(caller string) bool {
 
 // outranked returns what a view that is in use may take as a last resort. Of two that no longer
 // fit together, the larger goes if it came later or has no reader: its appetite is the cause.
+// So do the unread views of a caller who has more awake, in all, than this view's caller.
 func (r room) outranked() func(*view, use) bool {
 	own, size := r.growing.peek(), r.growing.record().Bytes
 	inUse := r.growing.stored() && (own.readers > 0 || r.growing.held)
+	appetites := r.appetites()
 	return func(v *view, u use) bool {
-		return inUse && v.record().Bytes > size && (u.readers == 0 || u.wokeAt.After(own.wokeAt)) || unused(u) || u.idleFor(own.demand.opener)
+		larger := v.record().Bytes > size && (u.readers == 0 || u.wokeAt.After(own.wokeAt))
+		greedier := u.idleFor(u.demand.opener) && appetites[u.demand.opener] > appetites[own.demand.opener]
+		return inUse && (larger || greedier) || unused(u) || u.idleFor(own.demand.opener)
 	}
+}
+
+// appetites returns the size of the awake views that each caller has opened.
+func (e *evictor) appetites() map[string]int64 {
+	bytes := map[string]int64{}
+	for _, v := range e.index.all() {
+		if u := v.peek(); u.life == awake {
+			bytes[u.demand.opener] += v.record().Bytes
+		}
+	}
+	return bytes
 }
 
 // FreeDisk evicts nothing in an outage, when it could not be fetched again.
