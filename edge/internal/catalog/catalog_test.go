@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/metarelay/metarelay/edge/internal/memory"
 	"github.com/metarelay/metarelay/edge/internal/nodetest"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
@@ -24,20 +26,27 @@ type rig struct {
 	*Catalog
 	*nodetest.Cluster
 	t *testing.T
+	// path is that of the database.
+	path string
 }
 
-func withCatalog(t *testing.T, test func(*testing.T, *rig)) {
+// budgets are a node's. Those left at 0 are the usual ones.
+type budgets struct{ disk, memory, refresh int64 }
+
+func withCatalog(t *testing.T, test func(*testing.T, *rig)) { withBudgets(t, budgets{}, test) }
+
+func withBudgets(t *testing.T, b budgets, test func(*testing.T, *rig)) {
 	nodetest.InBubble(t, func(t *testing.T) {
 		options, cluster := nodetest.StoreOptions(t), nodetest.NewCluster()
-		options.Budget = diskBudget
+		options.Budget, options.Memory = cmp.Or(b.disk, diskBudget), memory.NewBudget(cmp.Or(b.memory, 64<<20))
 		c := New(Options{
 			Store: nodetest.Open(t, options), Memory: options.Memory, Uplink: cluster.Uplink, Grants: nodetest.AllGrants{}, Registry: prometheus.NewRegistry(),
-			IdleTime: idleTime, ResyncPeriod: 24 * time.Hour, RefreshBudget: 4 << 20, MaxViews: 100, MaxViewsPerCaller: 100,
+			IdleTime: idleTime, ResyncPeriod: 24 * time.Hour, RefreshBudget: cmp.Or(b.refresh, 4<<20), MaxViews: 100, MaxViewsPerCaller: 100,
 		})
 		var running sync.WaitGroup
 		running.Go(func() { _ = c.Run(t.Context()) })
 		t.Cleanup(running.Wait)
-		test(t, &rig{c, cluster, t})
+		test(t, &rig{c, cluster, t, options.Path})
 	})
 }
 

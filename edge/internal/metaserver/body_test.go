@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -54,4 +56,27 @@ func TestObjectThatIsMadeDifferentlyTheSecondTimeTearsTheBody(t *testing.T) {
 	if !errors.Is(err, errChanged) || !b.torn {
 		t.Errorf("got %v; torn: %t", err, b.torn)
 	}
+}
+
+func TestStalledClientsDoNotMakeAnotherClientsObjectBeRenderedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const size = 1 << 20
+		object, reading := render.Pieces{make([]byte, size)}, bodyTo(t, io.Discard, 0)
+		for range 10 {
+			unread, to := io.Pipe()
+			defer unread.Close()
+			stalled := bodyTo(t, to, 0)
+			stalled.budget = reading.budget
+			go func() { _ = stalled.AddMade(size, func() (render.Pieces, error) { return object, nil }) }()
+		}
+		time.Sleep(5 * time.Second)
+		renderings := 0
+		err := reading.AddMade(size, func() (render.Pieces, error) {
+			renderings++
+			return object, nil
+		})
+		if err != nil || renderings != 1 {
+			t.Errorf("got %v after %d renderings", err, renderings)
+		}
+	})
 }

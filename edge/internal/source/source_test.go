@@ -17,8 +17,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/metarelay/metarelay/edge/internal/catalog"
+	"github.com/metarelay/metarelay/edge/internal/memory"
 	"github.com/metarelay/metarelay/edge/internal/nodetest"
 	"github.com/metarelay/metarelay/edge/internal/snapshot"
+	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
@@ -30,19 +32,22 @@ type rig struct {
 	*Router
 	*nodetest.Cluster
 	t       *testing.T
+	store   *store.Store
 	running sync.WaitGroup
 }
 
-func withRouter(t *testing.T, test func(*testing.T, *rig)) {
+func withRouter(t *testing.T, test func(*testing.T, *rig)) { withMemory(t, 64<<20, test) }
+
+func withMemory(t *testing.T, budget int64, test func(*testing.T, *rig)) {
 	nodetest.InBubble(t, func(t *testing.T) {
 		options, cluster, registry := nodetest.StoreOptions(t), nodetest.NewCluster(), prometheus.NewRegistry()
-		options.Budget = diskBudget
+		options.Budget, options.Memory = diskBudget, memory.NewBudget(budget)
 		s := nodetest.Open(t, options)
 		views := catalog.New(catalog.Options{
 			Store: s, Memory: options.Memory, Uplink: cluster.Uplink, Grants: nodetest.AllGrants{}, Registry: registry,
 			IdleTime: idleTime, ResyncPeriod: 24 * time.Hour, RefreshBudget: 4 << 20, MaxViews: 100, MaxViewsPerCaller: 100,
 		})
-		r := &rig{Cluster: cluster, t: t, Router: &Router{
+		r := &rig{Cluster: cluster, t: t, store: s, Router: &Router{
 			Local: NewLocal(views, s, options.Memory, registry), Upstream: NewUpstream(cluster.Uplink, views), Views: views, Uplink: cluster.Uplink,
 		}}
 		r.running.Go(func() { _ = views.Run(t.Context()) })
@@ -97,8 +102,14 @@ func (c *client) Send(e Event) error {
 // watch begins with the present state if from is 0.
 func (r *rig) watch(scope string, from uint64) *client {
 	r.t.Helper()
-	read, c := readOf(scope), &client{}
+	read := readOf(scope)
 	read.Version, read.Initial = from, from == 0
+	return r.watchAs(read)
+}
+
+func (r *rig) watchAs(read *Read) *client {
+	r.t.Helper()
+	c := &client{}
 	answer, err := r.Watch(r.t.Context(), read)
 	if err != nil || answer.Events == nil {
 		r.t.Fatalf("the node does not answer: %v", err)

@@ -1,0 +1,76 @@
+package catalog
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/metarelay/metarelay/edge/internal/nodetest"
+	"github.com/metarelay/metarelay/pkg/protocol"
+	"github.com/metarelay/metarelay/pkg/selector"
+)
+
+func TestWritesKeepTheViewOfTheirNameServedAndSpendNoRefreshBudget(t *testing.T) {
+	withBudgets(t, budgets{refresh: 16 << 10}, func(t *testing.T, r *rig) {
+		version, left := r.Put("a/own", 400), r.refreshes.left()
+		r.mustList("a/own")
+		idle()
+		for range 40 {
+			var err error
+			if version, err = r.write("a/own", 400); err != nil {
+				t.Fatal(err)
+			}
+		}
+		r.Cut()
+		if got := r.mustList("a/own")["a/own"]; got != version || r.refreshes.left() < left {
+			t.Errorf("got version %d, want %d; %d of %d bytes are left for refreshes", got, version, r.refreshes.left(), left)
+		}
+	})
+}
+
+func TestDeletingACollectionLeavesOtherNamesServed(t *testing.T) {
+	const names = 40
+	withCatalog(t, func(t *testing.T, r *rig) {
+		r.fill("a", names, 100)
+		for i := range names {
+			r.mustList(fmt.Sprint("a/", i))
+		}
+		idle()
+		r.Put("a/finished", 10)
+		deleted := protocol.Written{Scope: nodetest.Scope("a").Scope(), Version: r.Delete("a/finished")}
+		if err := r.Written(t.Context(), []protocol.Written{deleted}, 0); err != nil {
+			t.Fatal(err)
+		}
+		r.Cut()
+		for i := range names {
+			r.expectCount(by("reader", fmt.Sprint("a/", i)), 1)
+		}
+	})
+}
+
+func TestDeletedSecretLeavesADormantViewOfTheOtherForm(t *testing.T) {
+	secrets, err := selector.Parse(protocol.Scope{Version: "v1", Resource: "secrets", Namespace: "a"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, metadata := range map[string]bool{"metadata": true, "whole objects": false} {
+		t.Run(name, func(t *testing.T) {
+			withCatalog(t, func(t *testing.T, r *rig) {
+				r.Put("a/x", 10)
+				r.expectCount(Query{Scope: secrets, Metadata: metadata}, 1)
+				idle()
+				r.watch(Query{Scope: secrets, Metadata: !metadata})
+				if views := r.Describe(); len(views) != 2 {
+					t.Fatalf("want a view of each form, got %+v", views)
+				}
+				r.Delete("a/x")
+				time.Sleep(3 * tidyEvery)
+				for _, v := range r.Describe() {
+					if v.Objects != 0 {
+						t.Errorf("the Secret is still in %+v", v)
+					}
+				}
+			})
+		})
+	}
+}
