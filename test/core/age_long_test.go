@@ -4,6 +4,7 @@ package core
 
 import (
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -115,6 +116,23 @@ func TestAnswerHasItsTrueAgeWhenOnlyTheCloudsWatchesAreFrozen(t *testing.T) {
 	l.expectTrueAgeThroughout()
 	g.delayWatches(0)
 	l.awaitCurrent()
+}
+
+func TestAnswerHasItsTrueAgeAfterTheEdgeWasFrozen(t *testing.T) {
+	s, edge := newRelay(t)
+	l := lag(s, edge, func() {
+		edge.Signal(syscall.SIGSTOP)
+		// A heartbeat comes to wait in its socket.
+		time.Sleep(13 * time.Second)
+		edge.Link.Cut()
+	})
+	// A longer freeze would end the link by its silence alone.
+	time.Sleep(mayUnderstate + 2*time.Second)
+	edge.Signal(syscall.SIGCONT)
+	s.Until("the edge to find its link gone", func() bool { return !edge.Online(t.Context()) })
+	if !l.expectTrueAge() {
+		t.Error("the change has arrived without a link")
+	}
 }
 
 func TestQuietViewIsNotCalledStale(t *testing.T) {
