@@ -22,6 +22,39 @@ func TestTodaysEdgeWorksWithTheReleasedCloud(t *testing.T) {
 	})
 }
 
+func TestTodaysEdgeHoldsAPageThatIsAWholeCollectionWithTheReleasedCloud(t *testing.T) {
+	eachRelease(t, func(t *testing.T, release build) {
+		s := site.New(t, plane, relay.Binaries{Cloud: release.Cloud, Edge: today.Edge})
+		edge := s.Edge(s.Cloud("--namespaces="+s.Namespace), "edge")
+		maps := s.Bulk("configmaps", "paged", 10, 100_000)
+		page, before := maps.URI+"&limit=500", edge.Link.Bytes()
+		s.Get(edge.API, page)
+		s.Get(edge.API, page)
+		if crossed := edge.Link.Bytes() - before; crossed > 1_500_000 {
+			t.Errorf("%d bytes crossed for two reads of 1 MB", crossed)
+		}
+		s.Cut(edge)
+		s.Must(difference(s.Get(edge.API, page), s.Get(s.Cluster, page)))
+	})
+}
+
+func TestWatchOfMetadataOutlastsAWiderViewWithTheReleasedCloud(t *testing.T) {
+	eachRelease(t, func(t *testing.T, release build) {
+		s := site.New(t, plane, relay.Binaries{Cloud: release.Cloud, Edge: today.Edge})
+		edge := s.Edge(s.Cloud("--namespaces="+s.Namespace), "edge", "--view-idle-time=2s")
+		s.ConfigMap("a", `"watched":""`)
+		all := s.Path("configmaps")
+		s.Get(edge.API, all)
+		w := s.Watch(edge.API.With("Accept", "application/json;as=PartialObjectMetadata;v=v1;g=meta.k8s.io"), all+"?labelSelector=watched")
+		s.AwaitView(edge, all, "dormant")
+		s.SetValue("a", "second")
+		s.ExpectEvents(w, "ADDED a", "MODIFIED a")
+		if restores := s.Metric(edge.Admin, "metarelay_edge_restores_total"); restores != 0 {
+			t.Errorf("the node has seen %v restores", restores)
+		}
+	})
+}
+
 func expectToWorkTogether(t *testing.T, binaries relay.Binaries) {
 	s := site.New(t, plane, binaries)
 	cloud := s.Cloud()
