@@ -150,9 +150,8 @@ func TestOfflineWatchWhoseCopyDoesNotFitIsServedAndEvictsNothing(t *testing.T) {
 	})
 }
 
-// withTwoLargeIndexes has dormant views of "a" and "b", of 15 pods each, that fit in memory only one at a time.
-func withTwoLargeIndexes(t *testing.T, test func(*testing.T, *rig)) {
-	withBudgets(t, budgets{disk: 8 << 20, memory: 1 << 20}, func(t *testing.T, r *rig) {
+func TestViewsWhoseIndexesDoNotFitTogetherAreServedInTurnOffline(t *testing.T) {
+	withBudgets(t, budgets{disk: 8 << 20, memory: 1 << 20}, func(_ *testing.T, r *rig) {
 		for _, namespace := range []string{"a", "b"} {
 			for i := range 15 {
 				r.PutLabelled(fmt.Sprint(namespace, "/", i), 10, 270)
@@ -160,31 +159,9 @@ func withTwoLargeIndexes(t *testing.T, test func(*testing.T, *rig)) {
 			r.expectCount(by(namespace, namespace), 15)
 			idle()
 		}
-		test(t, r)
-	})
-}
-
-func TestViewsWhoseIndexesDoNotFitTogetherAreServedInTurnOffline(t *testing.T) {
-	withTwoLargeIndexes(t, func(_ *testing.T, r *rig) {
 		r.Cut()
 		for _, namespace := range []string{"a", "b", "a"} {
 			r.expectCount(by(namespace, namespace), 15)
-		}
-	})
-}
-
-func TestViewThatWasPassedOverForLackOfMemoryGivesNoOlderStateOffline(t *testing.T) {
-	withTwoLargeIndexes(t, func(t *testing.T, r *rig) {
-		watcher := r.watch(by("a", "a"))
-		forwarded := r.Put("b/0", 10)
-		if _, err := r.listAs(by("b", "b")); !errors.As(err, new(*NotHeld)) {
-			t.Fatalf("the list is not forwarded: %v", err)
-		}
-		watcher.Close()
-		r.Cut()
-		idle()
-		if got, err := r.listAs(by("b", "b")); err == nil && got["b/0"] != forwarded {
-			t.Errorf("got version %d after %d", got["b/0"], forwarded)
 		}
 	})
 }

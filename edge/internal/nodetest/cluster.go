@@ -233,6 +233,8 @@ func (c *Cluster) receive(m uplink.Outbound) {
 		c.send(m.Stream, &protocol.Snapshot{Compare: true, Runs: record.Outline(c.podsOf(view))})
 	case *protocol.Request:
 		c.replay(m.Stream, f.URI)
+	case *protocol.Confirm:
+		c.send(m.Stream, &protocol.Confirmed{Version: c.version})
 	case *protocol.Cancel:
 		delete(c.views, m.Stream)
 	default:

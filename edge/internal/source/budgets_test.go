@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/metarelay/metarelay/edge/internal/catalog"
 )
 
 // fill writes pods named 0, 1 and so on, and returns the last version.
@@ -230,6 +232,33 @@ func TestListOfAPastVersionPaysForNoLargeCatchUp(t *testing.T) {
 		synctest.Wait()
 		if answer.Response == nil || r.Sent() != 1 {
 			t.Errorf("forwarded is %t, and %d pods were sent", answer.Response != nil, r.Sent())
+		}
+	})
+}
+
+func TestViewThatWasPassedOverForLackOfMemoryGivesNoOlderStateOffline(t *testing.T) {
+	withMemory(t, 256<<10, func(t *testing.T, r *rig) {
+		// Each index fits, but not both.
+		for _, namespace := range []string{"a", "b"} {
+			r.PutLabelled(namespace+"/x", 10, 1000)
+			r.list(readOf(namespace))
+			time.Sleep(2 * idleTime)
+		}
+		watch, err := r.Watch(t.Context(), readOf("a"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		r.PutLabelled("b/x", 10, 1000)
+		forwarded, err := r.List(t.Context(), readOf("b"))
+		if err != nil || forwarded.Response == nil {
+			t.Fatalf("the list is not forwarded: %v", err)
+		}
+		forwarded.Close()
+		watch.Close()
+		r.Cut()
+		time.Sleep(2 * idleTime)
+		if answer, err := r.List(t.Context(), readOf("b")); !errors.Is(err, catalog.ErrBehind) {
+			t.Errorf("got %+v and %v", answer, err)
 		}
 	})
 }
