@@ -40,10 +40,14 @@ func (s *Selector) Contains(inner *Selector) bool {
 // Overlaps says whether the scopes may share an object. Where that is hard to tell, it says yes.
 func (s *Selector) Overlaps(other *Selector) bool {
 	differ := func(field string) bool {
-		a, b := s.Exact(field), other.Exact(field)
-		return a != "" && b != "" && a != b
+		return s.excludes(field, other.Exact(field)) || other.excludes(field, s.Exact(field))
 	}
 	return s.GVR() == other.GVR() && !differ(NamespaceField) && !differ(NameField)
+}
+
+// excludes says that no selected object has a value in a field. It is false for "".
+func (s *Selector) excludes(field, value string) bool {
+	return value != "" && s.impliesField(fields.Requirement{Field: field, Operator: selection.NotEquals, Value: value})
 }
 
 func (s *Selector) impliesField(r fields.Requirement) bool {

@@ -121,3 +121,22 @@ func TestLongSelectorsAreComparedRightlyAndQuickly(t *testing.T) {
 		}
 	}
 }
+
+func TestScopeThatLeavesOutANameDoesNotOverlapIt(t *testing.T) {
+	parse := func(fields string) *Selector {
+		s, err := Parse(protocol.Scope{Version: "v1", Resource: "pods", Fields: fields})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return s
+	}
+	for _, field := range []string{NameField, NamespaceField} {
+		others, a, b := parse(field+"!=a"), parse(field+"=a"), parse(field+"=b")
+		if others.Overlaps(a) || a.Overlaps(others) {
+			t.Errorf("%s overlaps %s", others, a)
+		}
+		if !others.Overlaps(b) || !b.Overlaps(others) {
+			t.Errorf("%s does not overlap %s", others, b)
+		}
+	}
+}
