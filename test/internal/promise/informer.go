@@ -34,6 +34,8 @@ type informer struct {
 	whole bool
 	// onView says that the client is known to be served by a view, and not by the apiserver.
 	onView bool
+	// versionOfView says that a view is known to have given the client its version.
+	versionOfView bool
 }
 
 func (o *oracle) informer(s *Session) *informer {
@@ -41,6 +43,7 @@ func (o *oracle) informer(s *Session) *informer {
 		oracle: o, Session: s, timeline: o.timeline(s.List.Query),
 		state: maps.Clone(s.List.Objects), version: s.List.Version, lastHeard: s.List.End,
 		deleted: State{}, unsure: map[string]bool{}, whole: true, onView: !s.List.Forwarded && !o.tight(s.List.Node),
+		versionOfView: !s.List.Forwarded,
 	}
 }
 
@@ -75,6 +78,7 @@ func (in *informer) take(w *Watch, i int) {
 	in.state.Apply(e)
 	delete(in.unsure, e.Name)
 	in.version = e.Version
+	in.versionOfView = in.onView
 	in.whole = e.Type == watch.Bookmark || w.restsAfter(i)
 }
 

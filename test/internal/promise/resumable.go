@@ -39,8 +39,9 @@ func (in *informer) checkWatches(broken report) {
 }
 
 // nothingHappened says that even a restarted node has all since a watch's version, as there is nothing.
+// It cannot know that of a version from the apiserver's history.
 func (in *informer) nothingHappened(w *Watch) bool {
-	held := !in.tight(in.List.Node) && !in.List.Forwarded && len(in.state) > 0
+	held := !in.tight(in.List.Node) && in.versionOfView && len(in.state) > 0
 	return held && in.versionBy(w.End) <= w.From
 }
 
