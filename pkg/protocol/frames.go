@@ -37,6 +37,8 @@ type Subscribe struct {
 	OfferFrom uint32 `cbor:"10,keyasint,omitempty"`
 	// MaxReplay, in KiB on the link, is the most that the node takes as missed events in place of a snapshot. 0 leaves that to the cloud.
 	MaxReplay uint32 `cbor:"11,keyasint,omitempty"`
+	// Present asks for a state no older than the apiserver's is now, where the node cannot name a Floor.
+	Present bool `cbor:"12,keyasint,omitempty"`
 }
 
 // Resource describes the resource that a view belongs to.

@@ -61,7 +61,7 @@ func (c *HandlerCenter) Subscribe(stream *exchange.Stream, request *protocol.Sub
 	if err != nil {
 		return err
 	}
-	if err := h.reach(stream.Context(), max(request.Version, request.Floor)); err != nil {
+	if err := s.awaitFloor(h, request); err != nil {
 		return err
 	}
 	l := &SelectorListener{stream: stream, selector: scope, matcher: matcher, form: s.form}
@@ -134,6 +134,19 @@ func (s *subscription) refresh(source api, request *protocol.Subscribe) error {
 	}
 	s.stream.Send(&protocol.Live{Version: version, Digest: s.position.digest})
 	return nil
+}
+
+// awaitFloor waits until the handler cannot take the node back.
+func (s *subscription) awaitFloor(h *CommonResourceEventHandler, request *protocol.Subscribe) error {
+	ctx, floor := s.stream.Context(), max(request.Version, request.Floor)
+	if request.Present {
+		present, err := s.center.Settle(ctx, s.stream.Session, Write{Scope: s.selector})
+		if err != nil {
+			return err
+		}
+		floor = max(floor, present)
+	}
+	return h.reach(ctx, floor)
 }
 
 // reach waits until the handler is as far as a node has been, unless the cluster

@@ -63,6 +63,7 @@ type Catalog struct {
 	shared    *mirror.Shared
 	index     *index
 	floors    *floors
+	unheld    *unheld
 	declined  *declined
 	refreshes *refreshBudget
 	evictor   *evictor
@@ -76,10 +77,11 @@ type Catalog struct {
 func New(options Options) *Catalog {
 	c := &Catalog{
 		options: options, shared: mirror.NewShared(options.Store.Bodies, options.Memory), index: newIndex(options.Memory.Indexes),
-		floors: newFloors(), declined: newDeclined(), refreshes: newRefreshBudget(options.RefreshBudget), mirrors: serve.NewBackground(),
+		floors: newFloors(), unheld: loadUnheld(options.Store),
+		declined: newDeclined(), refreshes: newRefreshBudget(options.RefreshBudget), mirrors: serve.NewBackground(),
 	}
 	c.metrics = registerMetrics(c)
-	c.evictor = &evictor{index: c.index, disk: options.Store.Views, online: options.Uplink.Online, evictions: c.metrics.evictions}
+	c.evictor = &evictor{index: c.index, unheld: c.unheld, disk: options.Store.Views, online: options.Uplink.Online, evictions: c.metrics.evictions}
 	for _, disk := range slices.Backward(options.Store.Views.All()) {
 		stored := disk.Record()
 		scope, err := selector.Parse(stored.Scope)

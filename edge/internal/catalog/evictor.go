@@ -15,6 +15,7 @@ import (
 // evictor takes views off the disk and out of memory.
 type evictor struct {
 	index     *index
+	unheld    *unheld
 	disk      *store.Views
 	online    func() bool
 	evictions prometheus.Counter
@@ -26,6 +27,9 @@ type evictor struct {
 func (e *evictor) drop(why error, allowed func(use) bool, views ...*view) int {
 	var disks []*store.View
 	for _, v := range views {
+		if v.stored() {
+			e.unheld.note(v.scope.GVR().GroupResource())
+		}
 		if v.remove(why, allowed) {
 			disks = append(disks, v.replica.Disk)
 		}

@@ -65,6 +65,9 @@ func (c *Catalog) Answered(scope *selector.Selector, version uint64) {
 	c.newWrite(protocol.Written{Scope: scope.Scope(), Version: version}).mark(c.answering(scope))
 }
 
+// Forwarding hears that a caller is about to have a scope from the apiserver.
+func (c *Catalog) Forwarding(scope *selector.Selector) { c.unheld.note(scope.GVR().GroupResource()) }
+
 // answering returns the views that could answer a read of a scope.
 func (c *Catalog) answering(scope *selector.Selector) []*view {
 	isName := scope.Exact(selector.NameField) != ""
@@ -82,6 +85,11 @@ func (c *Catalog) newWrite(written protocol.Written) *write {
 		return nil
 	}
 	c.floors.raise(scope.GVR().GroupResource(), written.Version)
+	if written.Version == 0 {
+		c.unheld.note(scope.GVR().GroupResource())
+	} else {
+		c.unheld.noteWrite(scope.GVR().GroupResource())
+	}
 	return &write{Catalog: c, Written: written, scope: scope, reflecting: map[*view]bool{}}
 }
 

@@ -74,6 +74,9 @@ func (r *Router) againIfCut(try func() (*Answer, error)) (*Answer, error) {
 }
 
 func (r *Router) forward(ctx context.Context, read *Read, ask verb, why *Unserved) (*Answer, error) {
+	if r.Uplink.Online() {
+		r.Views.Forwarding(read.Scope)
+	}
 	answer, err := ask(r.Upstream, ctx, read)
 	if err == nil && why.outruns {
 		err = r.noteAnswered(ctx, read, answer)

@@ -19,6 +19,7 @@ const (
 	Rights    Kind = "right"
 	Node      Kind = "node"
 	CatchUps  Kind = "catch-up"
+	Unheld    Kind = "unheld"
 )
 
 type entryKey struct {
