@@ -1,18 +1,22 @@
 package snapshot
 
 import (
+	"cmp"
+
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/metarelay/metarelay/edge/internal/store"
 )
 
 // Told describes a catch-up as one watcher gets it. A client that comes back with a version
-// between From and To has only a part of it, unless that version is Last.
+// from First to Last has only a part of it, unless that version is Last and Closed is set.
 type Told struct {
-	From uint64 `json:"from"`
-	To   uint64 `json:"to"`
-	// Last is 0 if there were deletions. A client that has that version from elsewhere may still lack one of them.
-	Last uint64 `json:"last,omitempty"`
+	// First and Last are the versions of its additions and changes, and To is the one that it leads to.
+	First uint64 `json:"first"`
+	Last  uint64 `json:"last"`
+	To    uint64 `json:"to"`
+	// Closed is false if there were deletions. A client that has Last from elsewhere may still lack one of them.
+	Closed bool `json:"closed,omitempty"`
 }
 
 // sendCatchUp sends a catch-up so that only its last event resumes after it. The versions of its
@@ -21,9 +25,10 @@ type Told struct {
 // bookmark, one is held back and sent under the version after it.
 func (w *Watcher) sendCatchUp(step *Step) error {
 	var closing *store.Object
-	var newest uint64
+	var oldest, newest uint64
 	err := w.each(step, func(c Change, e effect) error {
 		if e.added || e.modified {
+			oldest = cmp.Or(oldest, c.New.Version)
 			newest = c.New.Version
 		} else if e.removed {
 			closing = c.Old
@@ -33,11 +38,8 @@ func (w *Watcher) sendCatchUp(step *Step) error {
 	if err != nil || closing == nil && newest == 0 {
 		return err
 	}
-	switch {
-	case newest != 0 && closing == nil:
-		w.Announce(Told{From: step.From, To: step.To, Last: newest})
-	case newest != 0:
-		w.Announce(Told{From: step.From, To: step.To})
+	if newest != 0 {
+		w.Announce(Told{First: oldest, Last: newest, To: step.To, Closed: closing == nil})
 	}
 	if newest == step.To || newest != 0 && w.Bookmarks {
 		closing = nil

@@ -184,8 +184,8 @@ func (c *client) drain(t rapid.TB, cursor *Cursor) []Event {
 // at returns where a client that names a version really is, by what Told promises.
 func (c *client) at(version uint64) (uint64, bool) {
 	for _, told := range c.told {
-		if told.From < version && version < told.To {
-			return told.To, version == told.Last
+		if told.First <= version && version <= told.Last && version != told.To {
+			return told.To, version == told.Last && told.Closed
 		}
 	}
 	return version, true

@@ -10,7 +10,6 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/snapshot"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/pkg/protocol"
-	"github.com/metarelay/metarelay/pkg/selector"
 )
 
 const maxCatchUps = 1024
@@ -32,9 +31,14 @@ type toldCatchUp struct {
 	snapshot.Told
 }
 
-func (t toldCatchUp) key() string { return fmt.Sprintf("%x %d %d %d", t.Scope, t.Epoch, t.From, t.To) }
+func (t toldCatchUp) key() string {
+	return fmt.Sprintf("%x %d %d %d %d %t", t.Scope, t.Epoch, t.First, t.Last, t.To, t.Closed)
+}
 
-func hashOf(scope *selector.Selector) uint64 { return protocol.DigestOf([]byte(scope.String())).Hash() }
+// hashOf keeps watchers of metadata apart, as they may have a view of their own.
+func hashOf(read *Read) uint64 {
+	return protocol.DigestOf(fmt.Appendf(nil, "%s %t", read.Scope, read.Form == Metadata)).Hash()
+}
 
 func loadCatchUps(s *store.Store, epoch func() uint64) *catchUps {
 	c := &catchUps{store: s, epoch: epoch}
@@ -49,8 +53,8 @@ func loadCatchUps(s *store.Store, epoch func() uint64) *catchUps {
 }
 
 // note returns when the catch-up is stored, so that no watcher sends it sooner.
-func (c *catchUps) note(scope *selector.Selector, told snapshot.Told) {
-	t := toldCatchUp{hashOf(scope), c.epoch(), told}
+func (c *catchUps) note(read *Read, told snapshot.Told) {
+	t := toldCatchUp{hashOf(read), c.epoch(), told}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if slices.Contains(c.told, t) {
@@ -67,15 +71,15 @@ func (c *catchUps) note(scope *selector.Selector, told snapshot.Told) {
 }
 
 // resume returns the version that a client is really at when it names one, or snapshot.ErrExpired.
-func (c *catchUps) resume(scope *selector.Selector, version uint64) (uint64, error) {
-	hash, epoch := hashOf(scope), c.epoch()
+func (c *catchUps) resume(read *Read, version uint64) (uint64, error) {
+	hash, epoch := hashOf(read), c.epoch()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	at := version
 	for _, t := range c.told {
 		switch {
-		case t.Scope != hash || t.Epoch != epoch || version <= t.From || version >= t.To:
-		case version != t.Last:
+		case t.Scope != hash || t.Epoch != epoch || version < t.First || version > t.Last || version == t.To:
+		case version != t.Last || !t.Closed:
 			return version, snapshot.ErrExpired
 		case at == version || t.To < at:
 			at = t.To

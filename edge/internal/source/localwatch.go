@@ -124,7 +124,7 @@ func (w *localWatch) run(ctx context.Context, to Sink) error {
 func (w *localWatch) follow(ctx context.Context, to Sink) error {
 	watcher := &snapshot.Watcher{
 		Filter: w.reader.Filter, Bookmarks: w.read.Bookmarks,
-		Announce: func(told snapshot.Told) { w.catchUps.note(w.read.Scope, told) },
+		Announce: func(told snapshot.Told) { w.catchUps.note(w.read, told) },
 		Send: func(e snapshot.Event) error {
 			return to.Send(Event{Type: e.Type, Item: w.item(w.reader, e.Object, e.Version), Version: e.Version})
 		},

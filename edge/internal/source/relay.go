@@ -43,7 +43,7 @@ func (r *Router) watch(ctx context.Context, read *Read) (*Answer, error) {
 	var expired error
 	if !read.Initial && read.Version != 0 {
 		w.claimed = read.Version
-		w.read.Version, expired = r.Local.catchUps.resume(read.Scope, read.Version)
+		w.read.Version, expired = r.Local.catchUps.resume(read, read.Version)
 	}
 	leg, err := r.onNode(read).Watch(ctx, &w.read)
 	unserved, isUnserved := errors.AsType[*Unserved](err)
@@ -189,7 +189,7 @@ func (w *relay) fromUpstream(ctx context.Context, to Sink, covers func(uint64) b
 func (w *relay) pass(to Sink, at uint64, e remoteEvent) (err error) {
 	// The client's version may have turned out to lie inside a catch-up since it was looked at.
 	if at == w.claimed {
-		if _, err := w.Local.catchUps.resume(w.read.Scope, at); err != nil {
+		if _, err := w.Local.catchUps.resume(&w.read, at); err != nil {
 			return err
 		}
 	}
