@@ -219,6 +219,38 @@ func TestWriteThatACostlyViewMissesFailsOnlyTheReadsThatOverlapIt(t *testing.T) 
 	})
 }
 
+func TestWriteWaitsForAViewThatIsAboutToRecover(t *testing.T) {
+	withCatalog(t, func(t *testing.T, r *rig) {
+		r.Put("a/y", 10<<10)
+		r.mustList("a")
+		r.Unavailable(2 * time.Second)
+		time.Sleep(time.Second)
+		version, err := r.write("a/x", 100)
+		if err != nil {
+			t.Fatal(err)
+		}
+		r.Cut()
+		if got := r.mustList("a"); got["a/x"] != version {
+			t.Errorf("offline it gets %v", got)
+		}
+	})
+}
+
+func TestOnlyTheFirstWriteWaitsForAViewThatDoesNotRecover(t *testing.T) {
+	withCatalog(t, func(t *testing.T, r *rig) {
+		r.Put("a/y", 10<<10)
+		r.mustList("a")
+		r.Unavailable(time.Hour)
+		synctest.Wait()
+		for _, want := range []time.Duration{writeWait, 0} {
+			began := time.Now()
+			if _, err := r.write("a/x", 100); err != nil || time.Since(began) != want {
+				t.Errorf("got %v after %s, want nil after %s", err, time.Since(began), want)
+			}
+		}
+	})
+}
+
 func TestWriteIsNotAcknowledgedIfTheLinkDiesBeforeItsEvent(t *testing.T) {
 	withCatalog(t, func(t *testing.T, r *rig) {
 		r.mustList("a")

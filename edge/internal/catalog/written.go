@@ -150,7 +150,7 @@ func (w *write) awaitView(ctx context.Context, v *view) {
 		if m == nil {
 			break
 		}
-		s := w.awaitMirror(ctx, m)
+		s := w.awaitMirror(ctx, v, m)
 		reflects = s.Heard >= w.Version
 		if reflects || s.Phase != mirror.Stopped || !s.Follow && s.Problem != nil || ctx.Err() != nil {
 			break
@@ -176,11 +176,19 @@ func (w *write) mirrorOf(v *view) *mirror.Mirror {
 	return v.refresh(w.Version, allowance, v.wide())
 }
 
-func (w *write) awaitMirror(ctx context.Context, m *mirror.Mirror) *mirror.Status {
+func (w *write) awaitMirror(ctx context.Context, v *view, m *mirror.Mirror) *mirror.Status {
+	// The apiserver has just taken the write, so it will hardly stay unavailable. Once it has, later writes do not wait.
+	hopeful := len(v.record().Missed) == 0
+	stuck := func(s *mirror.Status) bool {
+		return s.Problem != nil && (!hopeful || !protocol.Unavailable.Is(s.Problem))
+	}
+	if hopeful {
+		m.Retry()
+	}
 	within := func(limit time.Duration, or func(*mirror.Status) bool) *mirror.Status {
 		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
-		return m.Await(ctx, func(s *mirror.Status) bool { return s.Heard >= w.Version || s.Problem != nil || or(s) })
+		return m.Await(ctx, func(s *mirror.Status) bool { return s.Heard >= w.Version || stuck(s) || or(s) })
 	}
 	notLive := func(s *mirror.Status) bool { return s.Phase != mirror.Live }
 	if s := within(askAfter, notLive); s.Heard >= w.Version {

@@ -92,6 +92,8 @@ type Cluster struct {
 	views   map[uint64]*subscription
 	sent    int
 	silent  bool
+	// unavailableUntil is when it takes subscriptions again.
+	unavailableUntil time.Time
 }
 
 type event struct {
@@ -137,6 +139,21 @@ func (c *Cluster) Silence() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.silent = true
+}
+
+// Unavailable ends the subscriptions, and refuses new ones for a while, as after a restart of the apiserver.
+func (c *Cluster) Unavailable(d time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.unavailableUntil = time.Now().Add(d)
+	for stream := range c.views {
+		c.refuse(stream)
+	}
+}
+
+func (c *Cluster) refuse(stream uint64) {
+	delete(c.views, stream)
+	c.send(stream, &protocol.Refusal{Reason: protocol.Unavailable, Message: "the apiserver is not ready"})
 }
 
 // Sent counts the objects that have gone to views.
@@ -223,6 +240,10 @@ func (c *Cluster) receive(m uplink.Outbound) {
 	view := c.views[m.Stream]
 	switch f := frame.(type) {
 	case *protocol.Subscribe:
+		if time.Now().Before(c.unavailableUntil) {
+			c.refuse(m.Stream)
+			return
+		}
 		scope, _ := selector.Parse(f.Scope) // the node has parsed it
 		view = &subscription{Subscribe: f}
 		view.matcher, _ = scope.Bind(Pods)
