@@ -35,8 +35,9 @@ func newTally(t *testing.T) *tally {
 	return &tally{t: t, faults: map[string]int{}, broken: map[string][]uint64{}}
 }
 
-// add takes a seed's outcome, and tells of each rule that is broken for the first time.
+// add takes a seed's outcome, and tells of the first few seeds that break each rule.
 func (all *tally) add(seed uint64, result outcome, dir string) error {
+	const storiesPerRule = 5
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	all.seeds++
@@ -50,7 +51,7 @@ func (all *tally) add(seed uint64, result outcome, dir string) error {
 	}
 	for _, f := range result.Failures {
 		all.broken[f.Rule] = append(all.broken[f.Rule], seed)
-		if len(all.broken[f.Rule]) > 1 {
+		if len(all.broken[f.Rule]) > storiesPerRule {
 			continue
 		}
 		kept, err := keep(seed, dir)
