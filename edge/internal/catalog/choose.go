@@ -27,7 +27,7 @@ func (c *Catalog) candidatesFor(q *Query) (all candidates) {
 		found := candidate{view: v, rank: v.rank(), own: v.is(q.Scope, q.Metadata), live: u.live(), behind: v.behind(q)}
 		if q.From != 0 && (found.live || q.From <= found.rank.version) {
 			s := v.replica.Loaded()
-			found.resumes = s != nil && s.Resumes(q.From) || s == nil && v.record().Since <= q.From
+			found.resumes = s != nil && s.Resumes(q.From) || s == nil && v.record().Covers(q.From)
 		}
 		all = append(all, found)
 	}

@@ -74,3 +74,33 @@ func TestDeletedSecretLeavesADormantViewOfTheOtherForm(t *testing.T) {
 		})
 	}
 }
+
+func TestWatchInsideAnUnloadedViewsGapGetsTheWiderViewThatHasItsVersion(t *testing.T) {
+	withCatalog(t, func(t *testing.T, r *rig) {
+		r.Put("a/x", 10)
+		r.mustList("a")
+		idle()
+		listed := r.Put("b/y", 10)
+		r.mustList("")
+		idle()
+		r.Put("b/y", 10)
+		own := r.index.find(nodetest.Scope("a"), false)
+		// A wider view would hand its own history down.
+		wider := r.index.find(nodetest.Scope(""), false)
+		r.index.remove(wider)
+		r.mustList("a")
+		r.index.obtain(wider.scope, false, func() *view { return wider })
+		r.Cut()
+		idle()
+		own.replica.Unload()
+
+		reader, err := r.Open(t.Context(), Query{Scope: own.scope, Caller: "reader", Watch: true, From: listed})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer reader.Close()
+		if !reader.Snapshot().Resumes(listed) {
+			t.Errorf("it got the view of %s, which does not have version %d", reader.view.scope, listed)
+		}
+	})
+}

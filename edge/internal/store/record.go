@@ -43,6 +43,11 @@ type Quiet struct {
 	Gaps []Gap `json:"gaps,omitempty"`
 }
 
+// Covers says whether all that followed a version is known.
+func (q Quiet) Covers(version uint64) bool {
+	return q.Since <= version && !slices.ContainsFunc(q.Gaps, func(g Gap) bool { return g.From < version && version < g.To })
+}
+
 // Gap is the versions between From and To.
 type Gap struct {
 	From uint64 `json:"from"`
