@@ -41,10 +41,13 @@ func (r *Recorder) settle(ctx context.Context) (at time.Duration, version uint64
 		if version, err = r.Mark(ctx); err != nil {
 			return
 		}
-		await(ctx, r.caughtUp(ctx))
+		caughtUp := r.caughtUp(ctx)
+		await(ctx, caughtUp)
 		for _, n := range r.nodes {
 			await(ctx, func() bool { return r.Sample(ctx, n) })
 		}
+		// A watcher may have looked right only because an object's coming and going were both still on their way.
+		await(ctx, caughtUp)
 		at = r.Now()
 	})
 	if err != nil {
@@ -55,21 +58,21 @@ func (r *Recorder) settle(ctx context.Context) (at time.Duration, version uint64
 
 // caughtUp returns the condition that every watcher has its scope as the apiserver has it.
 func (r *Recorder) caughtUp(ctx context.Context) func() bool {
-	var waiting []*watcher
-	r.Record(func(*promise.History, time.Duration) { waiting = slices.Collect(maps.Keys(r.watchers)) })
+	var watchers []*watcher
+	r.Record(func(*promise.History, time.Duration) { watchers = slices.Collect(maps.Keys(r.watchers)) })
 	wanted := map[*watcher]promise.Read{}
-	return func() bool {
-		waiting = slices.DeleteFunc(waiting, func(w *watcher) (done bool) {
+	return func() (done bool) {
+		for _, w := range watchers {
 			var version uint64
 			r.Record(func(*promise.History, time.Duration) { version = w.version })
 			// A write whose outcome was unknown may still land.
 			if want, known := wanted[w]; !known || version > want.Version {
 				wanted[w] = r.fetch(ctx, r.cluster, w.query, allPages)
 			}
-			r.Record(func(*promise.History, time.Duration) { done = w.state != nil && maps.Equal(w.state, wanted[w].Objects) })
-			return done
-		})
-		return len(waiting) == 0
+		}
+		behind := func(w *watcher) bool { return w.state == nil || !maps.Equal(w.state, wanted[w].Objects) }
+		r.Record(func(*promise.History, time.Duration) { done = !slices.ContainsFunc(watchers, behind) })
+		return done
 	}
 }
 
