@@ -281,6 +281,6 @@ func (h *Hub) receive(ctx context.Context, s *session, stream uint64, encoded pr
 		}
 		return nil
 	}
-	h.options.Deliver(uplink.Inbound{Stream: stream, Frame: frame, Size: len(encoded), At: time.Now(), Taken: taken})
+	h.options.Deliver(uplink.Inbound{Stream: stream, Frame: frame, Size: len(encoded), At: s.conn.Arrived(stream), Taken: taken})
 	return nil
 }

@@ -26,7 +26,7 @@ type Stream struct {
 	// Under the uplink's mutex.
 	queue []Inbound
 	lost  bool
-	// unsettled is when the oldest frame came that has been taken since the last call of Settled.
+	// unsettled is the At of the oldest frame that has been taken since the last call of Settled.
 	unsettled time.Time
 }
 

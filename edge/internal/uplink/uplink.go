@@ -65,7 +65,7 @@ type Inbound struct {
 	State  *State
 	Stream uint64
 	Frame  protocol.Frame
-	// Size is what the frame took on the link, and At when it came.
+	// Size is what the frame took on the link, and At a time before which the cloud had not sent it. A backlog puts that long before its arrival.
 	Size int
 	At   time.Time
 	// Taken must be called once, when the frame no longer waits in a queue.
