@@ -32,6 +32,8 @@ func checkFaithful(o *oracle, broken report) {
 				if steady > c.Start || w.End < c.Start {
 					continue
 				}
+				// A write whose outcome was unknown may have landed while the relay caught up.
+				c.From = max(c.From, o.versionBy(c.Start))
 				got, want := w.changesIn(c), o.timeline(s.List.Query).after(c.From)
 				if want = want[:min(len(got), len(want))]; !slices.EqualFunc(want, got, step.is) {
 					broken("events in a calm are not the apiserver's", s.List.Query, c.End, fmt.Sprintf("got %v, and the apiserver sent %v", got, want))
