@@ -125,6 +125,8 @@ func (o *oracle) costly(last Read, w Write) bool {
 func (o *oracle) outrun(last, r Read) bool {
 	const forwardedAfter = time.Second
 	return o.Nodes[r.Node].ConsistentReads && slices.ContainsFunc(o.Reads, func(other Read) bool {
-		return other.Node == r.Node && other.overlaps(Span{last.Start, r.End}) && (other.Forwarded || other.length() >= forwardedAfter)
+		// A node may die between the mark and its answer.
+		diedMeanwhile := other.Code == 0 && other.length() > 0
+		return other.Node == r.Node && other.overlaps(Span{last.Start, r.End}) && (other.Forwarded || diedMeanwhile || other.length() >= forwardedAfter)
 	})
 }
