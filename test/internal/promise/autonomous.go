@@ -14,6 +14,8 @@ const (
 	hangTime = time.Minute
 	// writeWait is how long a write waits for an awake view before it marks the view as missing it.
 	writeWait = 5 * time.Second
+	// viewPatience is how long a read waits for a view that is behind before it is forwarded.
+	viewPatience = 4 * time.Second
 	// cheapRefresh is half of what a write may spend on a dormant view, besides twice its object. The rest is for the protocol.
 	cheapRefresh = 2 << 10
 	// smallCollection is what a table may fetch to have it offline.
@@ -121,12 +123,20 @@ func (o *oracle) costly(last Read, w Write) bool {
 	return missed > cheapRefresh
 }
 
-// outrun: with --consistent-reads, the apiserver may have given an answer that the view has not reached.
+// outrun: the apiserver may have given an answer that the view has not reached. That happens with
+// --consistent-reads, and when a read has waited in vain for a view that misses a write.
 func (o *oracle) outrun(last, r Read) bool {
 	const forwardedAfter = time.Second
-	return o.Nodes[r.Node].ConsistentReads && slices.ContainsFunc(o.Reads, func(other Read) bool {
+	return slices.ContainsFunc(o.Reads, func(other Read) bool {
+		if other.Node != r.Node || !other.overlaps(Span{last.Start, r.End}) {
+			return false
+		}
 		// A node may die between the mark and its answer.
-		diedMeanwhile := other.Code == 0 && other.length() > 0
-		return other.Node == r.Node && other.overlaps(Span{last.Start, r.End}) && (other.Forwarded || diedMeanwhile || other.length() >= forwardedAfter)
+		died := other.Code == 0 && other.length() > 0
+		if o.Nodes[r.Node].ConsistentReads {
+			return other.Forwarded || died || other.length() >= forwardedAfter
+		}
+		glance := other.Form == Table || other.Limit > 0
+		return (other.Forwarded || died) && !glance && other.length() >= viewPatience
 	})
 }
