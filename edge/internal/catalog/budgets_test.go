@@ -167,18 +167,22 @@ func TestViewsWhoseIndexesDoNotFitTogetherAreServedInTurnOffline(t *testing.T) {
 }
 
 func TestAbsentNamesEvictNoViewThatHoldsSomething(t *testing.T) {
-	withBudgets(t, budgets{memory: 256 << 10}, func(_ *testing.T, r *rig) {
-		r.Put("kept/x", 10)
-		r.expectCount(by("modest", "kept"), 1)
-		idle()
-		for i := range 50 {
-			q := by("greedy", fmt.Sprint("other/absent-", i))
-			q.Get = true
-			r.expectCount(q, 0)
-		}
-		r.Cut()
-		r.expectCount(by("modest", "kept"), 1)
-	})
+	for _, namespace := range []string{"other", "kept"} {
+		withBudgets(t, budgets{memory: 256 << 10}, func(_ *testing.T, r *rig) {
+			r.Put("kept/x", 10)
+			kept := r.selecting("modest", "kept", "!absent")
+			r.expectCount(kept, 1)
+			idle()
+			r.Put("elsewhere/x", 10)
+			for i := range 50 {
+				q := by("greedy", fmt.Sprint(namespace, "/absent-", i))
+				q.Get = true
+				r.expectCount(q, 0)
+			}
+			r.Cut()
+			r.expectCount(kept, 1)
+		})
+	}
 }
 
 func (r *rig) expectFilesWithin(budget int64) {

@@ -180,6 +180,43 @@ func TestEvictionNeverUncoversAnOlderView(t *testing.T) {
 	})
 }
 
+func TestEvictedNameTakesAlongOnlyOlderViewsThatDisagreeOnIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*rig) uint64
+		stays  bool
+	}{
+		"unchanged": {func(r *rig) uint64 { return r.Put("a/other", 10) }, true},
+		"modified":  {func(r *rig) uint64 { return r.Put("a/x", 10) }, false},
+		"deleted":   {func(r *rig) uint64 { return r.Delete("a/x") }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withCatalog(t, func(t *testing.T, r *rig) {
+				r.Put("a/x", 10)
+				selected := r.selecting("reader", "a", "!absent")
+				r.expectCount(selected, 1)
+				idle()
+				told := c.change(r)
+				r.mustList("a/x")
+				r.Cut()
+				idle()
+				// The selected view is now the one that was read last.
+				r.expectCount(selected, 1)
+				idle()
+				if !r.evictOne() || r.lifeOf("a/x") != removed {
+					t.Fatal("the name's view was not evicted")
+				}
+				older := r.index.find(selected.Scope, false)
+				if stays := older != nil; stays != c.stays {
+					t.Fatalf("the older view stays: %t", stays)
+				}
+				if c.stays && (&keeper{view: older}).Floor() != told {
+					t.Errorf("it may catch up to less than version %d, which the node has told", told)
+				}
+			})
+		})
+	}
+}
+
 func TestWriteIsInAwakeAndCheapDormantViewsWhenItIsAnswered(t *testing.T) {
 	withCatalog(t, func(t *testing.T, r *rig) {
 		r.mustList("dormant")

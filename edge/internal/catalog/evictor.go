@@ -31,6 +31,7 @@ func (e *evictor) drop(why error, allowed func(use) bool, views ...*view) int {
 			e.unheld.note(v.scope.GVR().GroupResource())
 		}
 		if v.remove(why, allowed) {
+			e.raiseFloors(v)
 			disks = append(disks, v.replica.Disk)
 		}
 	}
@@ -47,20 +48,6 @@ func (e *evictor) forgetIfEmpty(v *view) {
 	if !v.held && !v.stored() {
 		e.drop(mirror.ErrAsleep, func(u use) bool { return u.life == dormant && !v.stored() }, v)
 	}
-}
-
-// older returns the views that could answer in a view's place with an older state. They must go when it does.
-func (e *evictor) older(v *view) []*view {
-	group := []*view{v}
-	for i := 0; i < len(group); i++ {
-		changedAt := rank{group[i].record().Epoch, group[i].record().Since}
-		for _, other := range e.index.overlapping(group[i].scope, false) {
-			if other.stored() && other.rank().compare(changedAt) < 0 && !other.peek().live() && !slices.Contains(group, other) {
-				group = append(group, other)
-			}
-		}
-	}
-	return group[1:]
 }
 
 // giveUp removes a view that has outgrown its room. Its watchers go on at the apiserver.

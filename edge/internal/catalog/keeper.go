@@ -83,6 +83,7 @@ func (k *keeper) Parts() *mirror.Seed {
 
 func (k *keeper) Floor() (floor uint64) {
 	v, c := k.view, k.view.catalog
+	floor = v.record().Floor
 	if !v.stored() {
 		floor = c.floors.of(v.scope.GVR().GroupResource())
 	}

@@ -27,7 +27,7 @@ type Commit struct {
 func (c *Commit) apply(r *Record) {
 	r.Content, r.CurrentAt, r.Heard = c.Content, c.CurrentAt, 0
 	if c.Restored {
-		r.Missed = nil
+		r.Missed, r.Floor = nil, 0
 	}
 	r.reach(c.Content.Version)
 }

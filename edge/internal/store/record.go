@@ -62,6 +62,8 @@ type Marks struct {
 	Awake     bool      `json:"awake,omitempty"`
 	// Missed are the parts of the view in which the node has acknowledged or answered something newer.
 	Missed []protocol.Written `json:"missed,omitempty"`
+	// Floor is a version that the next catch-up must reach, though the view may answer until then.
+	Floor uint64 `json:"floor,omitempty"`
 	// Heard is a version up to which the content has not changed. Saving the marks makes it the position.
 	Heard uint64 `json:"-"`
 }
