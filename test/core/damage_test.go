@@ -22,7 +22,7 @@ func newStoppedNode(t *testing.T) (*site.Site, *relay.Edge, []site.Bulk) {
 	views := make([]site.Bulk, 6)
 	for i := range views {
 		views[i] = s.Bulk("configmaps", fmt.Sprint("view", i), 4, 20_000)
-		s.Get(edge.API, views[i].URI)
+		s.AwaitSame(edge.API, views[i].URI)
 	}
 	s.Must(edge.Stop())
 	edge.Link.Cut()

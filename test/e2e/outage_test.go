@@ -169,7 +169,7 @@ func TestRelistInTheCloudLosesNoDeletion(t *testing.T) {
 	edge := s.Edge(cloud, "edge")
 	s.ConfigMap("kept")
 	s.ConfigMap("gone")
-	w := s.Watch(edge.API, s.Path("configmaps"))
+	w := s.Watch(edge.API, s.Path("configmaps?allowWatchBookmarks=true"))
 	s.ExpectEvents(w, "ADDED gone", "ADDED kept")
 
 	upstream.Cut()
@@ -178,7 +178,7 @@ func TestRelistInTheCloudLosesNoDeletion(t *testing.T) {
 	s.Must(s.Plane.Compact(t.Context()))
 	s.Until("the edge to know that it is stale", func() bool { return s.Get(edge.API, s.Path("configmaps")).Header.Get("Warning") != "" })
 	upstream.Mend()
-	s.ExpectEvents(w, "ADDED gone", "ADDED kept", "MODIFIED kept", "DELETED gone")
+	s.ExpectEvents(w, "ADDED gone", "ADDED kept", "DELETED gone", "MODIFIED kept")
 }
 
 func TestCRDDeletedDuringAnOutageTakesItsObjectsAlong(t *testing.T) {

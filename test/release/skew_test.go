@@ -107,7 +107,7 @@ func expectOutagesToBeCaughtUp(s *site.Site, cloud *relay.Cloud, edge *relay.Edg
 	maps := s.Path("configmaps?labelSelector=outage")
 	s.ConfigMap("a", `"outage":""`)
 	s.AwaitSame(edge.API, maps)
-	w := s.Watch(edge.API, maps)
+	w := s.Watch(edge.API, maps+"&allowWatchBookmarks=true")
 
 	// The cloud has the history, and replays it.
 	s.Cut(edge)
