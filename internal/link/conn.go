@@ -241,20 +241,27 @@ func (c *Conn) read(stop context.CancelCauseFunc) error {
 		if c.options.Count != nil {
 			c.options.Count(len(packet), 0)
 		}
+		c.noteArrival(len(packet))
 		if err := frames.feed(packet, c.deliver); err != nil {
 			return err
 		}
 		c.mu.Lock()
 		c.received += uint64(len(packet))
 		c.heard, c.busy = time.Now(), false
-		if c.options.AsksDelays && c.arrival.onPacket(len(packet), c.heard) {
-			c.ask = true
-		}
 		if c.ask || c.received-c.told >= ackEvery {
 			c.signal()
 		}
 		c.mu.Unlock()
 		silence.Reset(protocol.SilenceLimit)
+	}
+}
+
+// noteArrival comes before a packet's frames are delivered, as they are dated by it.
+func (c *Conn) noteArrival(size int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.options.AsksDelays && c.arrival.onPacket(size, time.Now()) {
+		c.ask = true
 	}
 }
 

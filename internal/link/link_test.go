@@ -116,18 +116,45 @@ func (h *handshake) RoundTrip(r *http.Request) (response *http.Response, err err
 	return &http.Response{StatusCode: w.Code, Header: w.Header(), Body: h.client}, err
 }
 
+func dialInMemory(t *testing.T, lost *atomic.Bool) (node, cloud *websocket.Conn) {
+	t.Helper()
+	a, b := net.Pipe()
+	h := &handshake{client: lossy{a, lost}, server: lossy{b, lost}}
+	ws, _, err := websocket.Dial(t.Context(), "ws://cloud", &websocket.DialOptions{HTTPClient: &http.Client{Transport: h}}) //nolint:bodyclose // it is the link
+	if err != nil {
+		t.Fatal(err)
+	}
+	return ws, h.accepted
+}
+
+func TestFrameOnAQuietLinkIsDatedByItsOwnPacket(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ws, accepted := dialInMemory(t, new(atomic.Bool))
+		dates := make(chan time.Time, 1)
+		var node *Conn
+		node = New(ws, Options{ReceiveLimit: 100, AsksDelays: true, Receive: func(stream uint64, _ protocol.Encoded) error {
+			dates <- node.Arrived(stream)
+			return nil
+		}})
+		cloud := New(accepted, Options{SendLimit: 100, TellsDelays: true})
+		for _, c := range []*Conn{node, cloud} {
+			go func() { _ = c.Run(t.Context()) }()
+		}
+		time.Sleep(protocol.HeartbeatInterval / 2)
+		cloud.Send(2, []byte("frame"), nil)
+		if age := time.Since(<-dates); age != 0 {
+			t.Errorf("the frame counts as %s old", age)
+		}
+	})
+}
+
 func TestHeartbeatsKeepAQuietLinkAndProbesAndSilenceEndIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var lost, stalled atomic.Bool
-		a, b := net.Pipe()
-		h := &handshake{client: lossy{a, &lost}, server: lossy{b, &lost}}
-		ws, _, err := websocket.Dial(t.Context(), "ws://cloud", &websocket.DialOptions{HTTPClient: &http.Client{Transport: h}}) //nolint:bodyclose // it is the link
-		if err != nil {
-			t.Fatal(err)
-		}
+		ws, accepted := dialInMemory(t, &lost)
 		var packets atomic.Int64
 		node, ended := New(ws, Options{Stalled: stalled.Store, Count: func(int, int) { packets.Add(1) }}), make(chan error, 2)
-		for _, c := range []*Conn{node, New(h.accepted, Options{})} {
+		for _, c := range []*Conn{node, New(accepted, Options{})} {
 			go func() { ended <- c.Run(context.Background()) }()
 		}
 		time.Sleep(time.Hour + 5*time.Second)
