@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/metarelay/metarelay/edge/internal/nodetest"
+	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
@@ -234,5 +235,20 @@ func TestLogsReturnToTheirShareAfterABurst(t *testing.T) {
 		if logs := r.options.Memory.Logs; logs.Used() > logs.Limit {
 			t.Errorf("the logs take %d bytes of %d", logs.Used(), logs.Limit)
 		}
+	})
+}
+
+func TestViewThatCannotFitEvictsNoViewWhoseBodiesItShares(t *testing.T) {
+	withCatalog(t, func(t *testing.T, r *rig) {
+		r.fill("a", 3, diskBudget*2/5)
+		r.mustList("a/0")
+		r.mustList("a/1")
+		idle()
+		if _, err := r.list("a"); !errors.Is(err, store.ErrOverBudget) {
+			t.Fatalf("the wide list ended with %v", err)
+		}
+		r.Cut()
+		r.expectCount(by("reader", "a/0"), 1)
+		r.expectCount(by("reader", "a/1"), 1)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/edge/internal/mirror"
@@ -85,35 +86,54 @@ func (e *evictor) leastUsed() []*view {
 	return views
 }
 
-// evict frees about so much disk, or nothing if there is not that much to free. With 0 bytes it takes one view.
-func (e *evictor) evict(bytes int64, growing *view, allowed func(*view, use) bool) bool {
+// pick returns the least used views that together free so much disk, or nil. With 0 bytes it takes one.
+func (e *evictor) pick(bytes int64, growing *view, allowed func(*view, use) bool) []*view {
 	const leastPerView = 1 << 10
-	e.evicting.Lock()
-	defer e.evicting.Unlock()
-	spare := func(v *view) bool { return v != growing && !v.held && allowed(v, v.peek()) }
+	spare := func(v *view) bool { return !v.held && allowed(v, v.peek()) }
 	var picked []*view
-	var freed int64
-	taken := map[*view]bool{growing: true}
+	var gain int64
+	taken := sets.New(growing)
 	for _, candidate := range e.leastUsed() {
-		if freed > 0 && freed >= bytes {
-			break
-		}
-		if taken[candidate] || !spare(candidate) {
+		if taken.Has(candidate) || !spare(candidate) {
 			continue
 		}
-		group := slices.DeleteFunc(append(e.older(candidate), candidate), func(v *view) bool { return taken[v] })
+		group := slices.DeleteFunc(append(e.older(candidate), candidate), taken.Has)
 		if slices.ContainsFunc(group, func(v *view) bool { return !spare(v) }) {
 			continue
 		}
 		for _, v := range group {
-			taken[v] = true
+			taken.Insert(v)
 			picked = append(picked, v)
-			freed += v.record().Bytes + leastPerView
+			gain += v.record().Bytes + leastPerView
+		}
+		if gain >= bytes && bytes > 0 {
+			gain = e.gainOf(picked, gain)
+		}
+		if gain >= bytes {
+			return picked
 		}
 	}
-	if freed < bytes {
-		return false
+	return nil
+}
+
+// gainOf corrects an estimate for the bodies that other views share.
+func (e *evictor) gainOf(views []*view, estimate int64) int64 {
+	disks := make([]*store.View, len(views))
+	for i, v := range views {
+		disks[i] = v.replica.Disk
 	}
+	gain, err := e.disk.Gain(disks...)
+	if err != nil {
+		return estimate
+	}
+	return gain
+}
+
+// evict frees about so much disk, or nothing if there is not that much to free. With 0 bytes it takes one view.
+func (e *evictor) evict(bytes int64, growing *view, allowed func(*view, use) bool) bool {
+	e.evicting.Lock()
+	defer e.evicting.Unlock()
+	picked := e.pick(bytes, growing, allowed)
 	evicted := 0
 	for _, v := range picked {
 		klog.V(1).InfoS("Evicting a view", "scope", v.scope.String(), "bytes", v.record().Bytes)

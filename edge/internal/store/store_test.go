@@ -237,6 +237,29 @@ func TestReservedRoomIsNobodyElses(t *testing.T) {
 	must(t, err)
 }
 
+func TestGainIsWhatDroppingTheViewsFrees(t *testing.T) {
+	for _, going := range [][]int{{0}, {1}, {0, 1}, {2}, {0, 1, 2}} {
+		s, shared, staged := open(t, t.TempDir(), seal.Key{}, 1<<20), podsOf("a", 3, 10<<10), podsOf("b", 2, 20<<10)
+		views := []*View{fill(t, s, "a", shared), fill(t, s, "", shared), fill(t, s, "b", staged)}
+		_, err := s.Views.New(scopeOf("c"), false).Stage(staged.records()[:1], nil)
+		must(t, err)
+		var dropped []*View
+		for _, i := range going {
+			dropped = append(dropped, views[i])
+		}
+		before := s.Views.Used()
+		gain, err := s.Views.Gain(dropped...)
+		must(t, err)
+		s.Views.Drop(dropped...)
+		_, err = s.Bodies.sweep(0)
+		must(t, err)
+		// A staged body has no member, which puts the budget's count of shared ones out by one.
+		if freed := before - s.Views.Used(); gain < freed || gain > freed+memberOverhead {
+			t.Errorf("views %v promised %d bytes and freed %d", going, gain, freed)
+		}
+	}
+}
+
 func TestCommitThatNamesAMissingBodyChangesNothing(t *testing.T) {
 	s, before := open(t, t.TempDir(), seal.Key{}, roomy), podsOf("a", 3, 10)
 	v := fill(t, s, "a", before)
