@@ -3,6 +3,7 @@ package catalog
 import (
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/metarelay/metarelay/edge/internal/nodetest"
@@ -101,6 +102,25 @@ func TestWatchInsideAnUnloadedViewsGapGetsTheWiderViewThatHasItsVersion(t *testi
 		defer reader.Close()
 		if !reader.Snapshot().Resumes(listed) {
 			t.Errorf("it got the view of %s, which does not have version %d", reader.view.scope, listed)
+		}
+	})
+}
+
+func TestViewWithoutAnObjectShowsItGoneOnABusyLinkOnlyAfterARemoval(t *testing.T) {
+	withCatalog(t, func(t *testing.T, r *rig) {
+		r.fill("a", 2, 10)
+		r.watch(by("reader", "a"))
+		r.Backlog(time.Minute)
+		absent := Sighting{Scope: nodetest.Scope("a/absent"), UID: "absent", At: time.Now()}
+		time.Sleep(time.Second)
+		r.fill("a", 2, 10)
+		if r.Gone(absent) {
+			t.Error("an object whose event may be on its way counts as gone")
+		}
+		r.Delete("a/0")
+		synctest.Wait()
+		if !r.Gone(absent) || r.Gone(Sighting{Scope: nodetest.Scope("a/1"), UID: "a/1", At: absent.At}) {
+			t.Error("after a removal, the absent object must count as gone, and no other")
 		}
 	})
 }

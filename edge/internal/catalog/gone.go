@@ -31,7 +31,8 @@ func (v *view) showsGone(s Sighting) bool {
 		return false
 	}
 	if len(seed.Objects) == 0 || seed.Objects[0].UID != s.UID {
-		return seed.CurrentAt.After(s.At)
+		// A removal that came later may have been this object's, and a restart forgets whose it was.
+		return seed.CurrentAt.After(s.At) || v.record().RemovedAt.After(s.At)
 	}
 	body, err := v.catalog.options.Store.Bodies.JSON(seed.Objects[0])
 	return err == nil && satoken.EndedByDeletion(body, s.Now)

@@ -25,6 +25,11 @@ type update struct {
 	currentAt          time.Time
 }
 
+func (u *update) removes() bool {
+	isRemoval := func(c snapshot.Change) bool { return c.New == nil }
+	return slices.ContainsFunc(u.steps, func(step *snapshot.Step) bool { return slices.ContainsFunc(step.Changes, isRemoval) })
+}
+
 // commit writes an update, and only then shows it to readers. The caller is the owner.
 func (r *Replica) commit(u *update, room Room) error {
 	r.mu.Lock()

@@ -194,6 +194,9 @@ func (r *runner) flush(ctx context.Context) error {
 		return nil
 	}
 	u.currentAt = r.currentAt()
+	if u.removes() {
+		r.replica.Disk.Mark(func(marks *store.Marks) { marks.RemovedAt = time.Now() })
+	}
 	return r.commit(ctx, u)
 }
 

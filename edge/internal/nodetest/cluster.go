@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -83,6 +84,8 @@ func (AllGrants) Revoked() sets.Set[schema.GroupVersionResource] { return nil }
 // Cluster is a cloud with pods. It catches views up by difference, and answers a forwarded request as a watch of the pods so far.
 type Cluster struct {
 	Uplink *uplink.Uplink
+	// backlog is a time.Duration. The node asks for it with locks of its own held.
+	backlog atomic.Int64
 
 	mu      sync.Mutex
 	session uint64
@@ -122,9 +125,14 @@ func (c *Cluster) Connect() {
 	defer c.mu.Unlock()
 	clear(c.views)
 	c.session++
-	c.Uplink.Handle(uplink.Inbound{State: &uplink.State{Session: c.session, Arrived: func(uint64) time.Time { return time.Now() }}})
+	c.Uplink.Handle(uplink.Inbound{State: &uplink.State{Session: c.session, Arrived: c.arrived}})
 	c.send(protocol.NoticeStream, &protocol.ClusterState{Time: time.Now().UnixMilli()})
 }
+
+// Backlog dates what the cloud sends from now on so far back, as a busy link does.
+func (c *Cluster) Backlog(d time.Duration) { c.backlog.Store(int64(d)) }
+
+func (c *Cluster) arrived(uint64) time.Time { return time.Now().Add(-time.Duration(c.backlog.Load())) }
 
 // Cut ends the connection.
 func (c *Cluster) Cut() {
@@ -210,7 +218,7 @@ func (c *Cluster) send(stream uint64, frames ...protocol.Frame) {
 		return
 	}
 	for _, frame := range frames {
-		c.Uplink.Handle(uplink.Inbound{Stream: stream, Frame: frame, Size: len(protocol.Encode(frame)), At: time.Now(), Taken: func() {}})
+		c.Uplink.Handle(uplink.Inbound{Stream: stream, Frame: frame, Size: len(protocol.Encode(frame)), At: c.arrived(stream), Taken: func() {}})
 	}
 }
 

@@ -59,6 +59,8 @@ type Marks struct {
 	// CurrentAt is when the view was last known to be current at the apiserver, and UsedAt when it was last read.
 	CurrentAt time.Time `json:"currentAt"`
 	UsedAt    time.Time `json:"usedAt"`
+	// RemovedAt is when the cloud's last event of a removal came. On a busy link that is after CurrentAt.
+	RemovedAt time.Time `json:"removedAt,omitzero"`
 	Awake     bool      `json:"awake,omitempty"`
 	// Missed are the parts of the view in which the node has acknowledged or answered something newer.
 	Missed []protocol.Written `json:"missed,omitempty"`
