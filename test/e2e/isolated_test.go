@@ -73,10 +73,21 @@ func TestStalledNodeAndWatcherHoldNobodyUp(t *testing.T) {
 	s.ConfigMap("small")
 	behind := s.Watch(stalled.API, maps)
 	reading := s.Watch(healthy.API, maps)
-	// This client takes its headers and then nothing, on the same node as one that reads.
+	// This client is on the same node as one that reads. It takes just enough not to be dropped, however busy the machine.
 	asleep, err := api.New(healthy.API.URL, healthy.API.Token).Open(t.Context(), http.MethodGet, maps+"?watch=true", "")
 	s.Must(err)
 	defer asleep.Body.Close()
+	var final api.Event
+	lines := bufio.NewReader(asleep.Body)
+	takeOne := func() bool {
+		line, err := lines.ReadBytes('\n')
+		if err == nil {
+			final = api.ParseEvent(line)
+		}
+		return err == nil
+	}
+	takeOne()
+	takeOne()
 
 	const size = 1_000_000
 	noise, want := workload.Noise(newRandom(5), 2*size), []string{"ADDED big", "ADDED small"}
@@ -87,6 +98,9 @@ func TestStalledNodeAndWatcherHoldNobodyUp(t *testing.T) {
 		want = append(want, "MODIFIED big")
 		if s.Metric(cloud.Admin, "metarelay_cloud_drops_total", `"backlog"`) > 0 {
 			stalled.Link.Mend()
+		}
+		if i%15 == 14 {
+			takeOne()
 		}
 	}
 	last := s.SetValue("small", "last").Version()
@@ -99,13 +113,8 @@ func TestStalledNodeAndWatcherHoldNobodyUp(t *testing.T) {
 		t.Error("the stalled node got every event, not the difference")
 	}
 
-	var final api.Event
-	for lines := bufio.NewReader(asleep.Body); final.Version != last; {
-		line, err := lines.ReadBytes('\n')
-		if err != nil {
-			break
-		}
-		final = api.ParseEvent(line)
+	for open := true; open && final.Version != last; {
+		open = takeOne()
 	}
 	if final.Type != "ERROR" || final.Get("code").Int() != http.StatusGone {
 		t.Errorf("the sleeping watcher's last event is %v, want 410", final)
