@@ -14,13 +14,14 @@ import (
 // format is the database's user_version. docs/storage.md describes it.
 const format = 2
 
+// The id of a body is not its rowid. So bodies lie in the order in which they came, and those of one commit or one list share pages.
 const schema = `
 PRAGMA auto_vacuum = INCREMENTAL;
 BEGIN;
 CREATE TABLE views (id INTEGER PRIMARY KEY, record BLOB NOT NULL) STRICT;
 CREATE TABLE members (view INTEGER NOT NULL, key BLOB NOT NULL, body INTEGER NOT NULL, object BLOB NOT NULL, PRIMARY KEY (view, key)) STRICT, WITHOUT ROWID;
 CREATE INDEX members_by_key ON members (key);
-CREATE TABLE bodies (id INTEGER PRIMARY KEY, size INTEGER NOT NULL, json BLOB NOT NULL) STRICT;
+CREATE TABLE bodies (id INTEGER NOT NULL UNIQUE, size INTEGER NOT NULL, json BLOB NOT NULL) STRICT;
 CREATE TABLE loose (
 	body INTEGER NOT NULL, staged_by INTEGER NOT NULL, key BLOB NOT NULL, retired_by INTEGER NOT NULL, at INTEGER NOT NULL, PRIMARY KEY (body, staged_by)
 ) STRICT, WITHOUT ROWID;

@@ -34,7 +34,7 @@ func tryOpen(dir string, key seal.Key, budget int64) (*Store, error) {
 	return Open(Options{Path: filepath.Join(dir, "db"), Key: key, Budget: budget, Memory: memory.NewBudget(16 << 20), Registry: prometheus.NewRegistry(), Committed: func() {}})
 }
 
-func open(t *testing.T, dir string, key seal.Key, budget int64) *Store {
+func open(t testing.TB, dir string, key seal.Key, budget int64) *Store {
 	t.Helper()
 	s, err := tryOpen(dir, key, budget)
 	must(t, err)
@@ -79,6 +79,13 @@ func (c content) records() []*record.Record {
 	return records
 }
 
+func objectsOf(records []*record.Record) (objects []*Object) {
+	for _, r := range records {
+		objects = append(objects, ObjectOf(r))
+	}
+	return objects
+}
+
 func (c content) describe(scope protocol.Scope, version uint64) Content {
 	return Content{Scope: scope, Resource: pods, Version: version, Digest: record.Digest(c.records()), Objects: len(c), Bytes: sizeOf(c.records())}
 }
@@ -99,7 +106,7 @@ func change(v *View, from, to content) *Commit {
 	return c
 }
 
-func fill(t *testing.T, s *Store, namespace string, c content) *View {
+func fill(t testing.TB, s *Store, namespace string, c content) *View {
 	t.Helper()
 	v := s.Views.New(scopeOf(namespace), false)
 	must(t, v.Commit(change(v, nil, c)))
