@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/metarelay/metarelay/edge/internal/catalog"
@@ -23,8 +24,12 @@ func (l *Local) page(ctx context.Context, reader *catalog.Reader, read *Read, s 
 	selected := reader.Filter.Select(s.Objects(within, over))
 	counts := read.Scope.Scope().Labels == "" && read.Scope.Scope().Fields == ""
 	objects, verified := &Objects{Version: s.Version}, reader.Verified()
+	counted := selected
+	if !verified && read.Limit == 0 {
+		counted = preloaded(selected, math.MaxInt, l.bodies.Preload)
+	}
 	var last string
-	for o, err := range selected {
+	for o, err := range counted {
 		if err == nil && read.Limit > 0 && int64(objects.Count) == read.Limit {
 			objects.Next = strings.TrimPrefix(last, prefix) + "\x00"
 			if !counts {
@@ -47,13 +52,12 @@ func (l *Local) page(ctx context.Context, reader *catalog.Reader, read *Read, s 
 		reader.NoteVerified()
 	}
 	objects.All = func(yield func(Item, error) bool) {
-		left := objects.Count
-		for o, err := range selected {
+		for o, err := range preloaded(selected, objects.Count, l.bodies.Preload) {
 			if err != nil {
 				yield(Item{}, err)
+				return
 			}
-			left--
-			if err != nil || left < 0 || !yield(l.item(reader, o, o.Version), nil) {
+			if !yield(l.item(reader, o, o.Version), nil) {
 				return
 			}
 		}

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -49,6 +51,35 @@ func (b *Bodies) Encoded(o *Object, encoding Encoding, encode func(json []byte) 
 		b.cache.put(key, encoded)
 	}
 	return encoded, err
+}
+
+// Preload brings bodies into the cache with one query, which is faster than one each. What it cannot read, JSON will report.
+func (b *Bodies) Preload(objects []*Object) {
+	var missing []*Object
+	var ids []int64
+	for _, o := range objects {
+		if !b.cache.has(o.Digest) {
+			missing = append(missing, o)
+			ids = append(ids, b.disk.bodyID(o.Digest))
+		}
+	}
+	if len(missing) < 2 {
+		return
+	}
+	keep := func(rows *sql.Rows) error {
+		var index int
+		var sealed sql.RawBytes // as in blob
+		if err := rows.Scan(&index, &sealed); err != nil {
+			return err
+		}
+		body, err := b.disk.openBody(sealed, missing[index].Digest)
+		if err == nil {
+			b.cache.put(cacheKey{missing[index].Digest, JSON}, body)
+		}
+		return err
+	}
+	wanted, _ := json.Marshal(ids) // numbers cannot fail
+	_ = b.disk.read(func(c *connection) error { return c.each(selectBodies, keep, string(wanted)) })
 }
 
 // Fit makes the cache yield to indexes that have grown.

@@ -61,6 +61,13 @@ func (c *cache) get(key cacheKey) []byte {
 	return item.bytes
 }
 
+// has does not count as a use.
+func (c *cache) has(digest protocol.Digest) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.items.Contains(cacheKey{digest, JSON}) || c.items.Contains(cacheKey{digest, Protobuf})
+}
+
 func (c *cache) put(key cacheKey, bytes []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

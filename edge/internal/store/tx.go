@@ -172,4 +172,8 @@ func (t *tx) sweepOne(b looseBody, keep func(view, id int64, sealed []byte)) err
 	return err
 }
 
-const selectBody = "SELECT json FROM bodies WHERE id = ?"
+const (
+	selectBody = "SELECT json FROM bodies WHERE id = ?"
+	// selectBodies takes a JSON array of numbers, and gives each body with its place in that.
+	selectBodies = "SELECT wanted.key, bodies.json FROM json_each(?) AS wanted CROSS JOIN bodies ON bodies.id = wanted.value"
+)
