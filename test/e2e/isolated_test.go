@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -77,12 +78,12 @@ func TestStalledNodeAndWatcherHoldNobodyUp(t *testing.T) {
 	asleep, err := api.New(healthy.API.URL, healthy.API.Token).Open(t.Context(), http.MethodGet, maps+"?watch=true", "")
 	s.Must(err)
 	defer asleep.Body.Close()
-	var final api.Event
+	var taken []api.Event
 	lines := bufio.NewReader(asleep.Body)
 	takeOne := func() bool {
 		line, err := lines.ReadBytes('\n')
 		if err == nil {
-			final = api.ParseEvent(line)
+			taken = append(taken, api.ParseEvent(line))
 		}
 		return err == nil
 	}
@@ -113,11 +114,16 @@ func TestStalledNodeAndWatcherHoldNobodyUp(t *testing.T) {
 		t.Error("the stalled node got every event, not the difference")
 	}
 
-	for open := true; open && final.Version != last; {
+	for open := true; open && taken[len(taken)-1].Version != last; {
 		open = takeOne()
 	}
-	if final.Type != "ERROR" || final.Get("code").Int() != http.StatusGone {
-		t.Errorf("the sleeping watcher's last event is %v, want 410", final)
+	// It falls off the log, unless the writes were so slow that its bodies left the disk first. Then it has gone on at the apiserver.
+	want = append(want, "MODIFIED small")
+	if end := len(taken) - 1; taken[end].Type == "ERROR" && taken[end].Get("code").Int() == http.StatusGone {
+		taken, want = taken[:end], want[:end]
+	}
+	if !slices.Equal(site.Summary(taken), want) {
+		t.Errorf("the sleeping watcher got %v, want every event, or every event up to a 410", taken)
 	}
 }
 
