@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -197,8 +198,14 @@ func askAll(s *site.Site, c api.Client, cases []readCase) []api.Answer {
 	answers := make([]api.Answer, len(cases))
 	var asking errgroup.Group
 	asking.SetLimit(48)
+	// On a busy machine, two readers of this large document would be slow clients, and the node would forward the other schemas.
+	var large sync.Mutex
 	for i, read := range cases {
 		asking.Go(func() error {
+			if read.uri == "/openapi/v2" {
+				large.Lock()
+				defer large.Unlock()
+			}
 			answers[i] = c.With("Accept", read.accept).Get(s.T.Context(), read.uri)
 			return nil
 		})

@@ -50,10 +50,9 @@ type Options struct {
 // Server holds what requests share.
 type Server struct {
 	Options
-	watches   *limit.Slots
-	answering *limit.Turns
-	// schemas bounds the OpenAPI documents in memory.
-	schemas     chan struct{}
+	watches     *limit.Slots
+	answering   *limit.Turns
+	schemas     *schemaTurns
 	compressors *semaphore.Weighted
 	refusals    *prometheus.CounterVec
 	answers     *prometheus.CounterVec
@@ -71,7 +70,7 @@ func New(options Options) *Server {
 	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "metarelay_edge_watchers", Help: "Open watches."}, func() float64 { return float64(watches.Taken()) })
 	s := &Server{
 		Options: options, refusalLog: newRefusalLog(),
-		watches: watches, answering: limit.NewTurns(maxAnswers, maxAnswersEach), schemas: make(chan struct{}, schemasAtOnce), compressors: semaphore.NewWeighted(gzipsAtOnce),
+		watches: watches, answering: limit.NewTurns(maxAnswers, maxAnswersEach), schemas: newSchemaTurns(), compressors: semaphore.NewWeighted(gzipsAtOnce),
 		refusals: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "metarelay_edge_refusals_total", Help: "Requests that the node itself refused, by status code.",
 		}, []string{"code"}),

@@ -11,12 +11,8 @@ import (
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
-const (
-	// schemasAtOnce documents, of some megabytes each, may be in memory.
-	schemasAtOnce = 2
-	// checkWait is how long the apiserver gets to say whether the node's copy is current, and fetchWait to begin one that the node lacks.
-	checkWait, fetchWait = 3 * time.Second, time.Minute
-)
+// checkWait is how long the apiserver gets to say whether the node's copy is current, and fetchWait to begin one that the node lacks.
+const checkWait, fetchWait = 3 * time.Second, time.Minute
 
 // fetch returns all of an answer or nothing.
 func (c *call) fetch(request *source.Request, patience time.Duration) (*protocol.Response, []byte, error) {
@@ -35,12 +31,10 @@ func (c *call) openAPI() error {
 	if _, err := c.authorize("", nil, c.OpenAPI.Has(path, accept)); err != nil {
 		return err
 	}
-	select {
-	case c.schemas <- struct{}{}:
-		defer func() { <-c.schemas }()
-	case <-time.After(checkWait):
+	if !c.schemas.take(c.ctx()) {
 		return c.forward(nil)
 	}
+	defer c.schemas.giveBack()
 	held := c.OpenAPI.Get(path, accept)
 	request, patience := c.request(), fetchWait
 	delete(request.Header, "If-Modified-Since")
@@ -60,7 +54,7 @@ func (c *call) openAPI() error {
 	case response.Status != http.StatusNotModified || held == nil:
 		c.adoptHeader(response)
 		c.w.Header().Del("Content-Length")
-		c.respond(response.Status, c.w.Header().Get("Content-Type"), render.Pieces{body})
+		c.schemas.send(func() { c.respond(response.Status, c.w.Header().Get("Content-Type"), render.Pieces{body}) })
 		return nil
 	}
 	c.w.Header().Set("Vary", "Accept")
@@ -70,6 +64,6 @@ func (c *call) openAPI() error {
 			return nil
 		}
 	}
-	c.respond(http.StatusOK, held.ContentType, render.Pieces{held.Body})
+	c.schemas.send(func() { c.respond(http.StatusOK, held.ContentType, render.Pieces{held.Body}) })
 	return nil
 }
