@@ -5,12 +5,13 @@ package core
 import (
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 )
 
-// The time is the edge's processor time, which a busy machine does not stretch. Comparing each term with each takes ten times the bound.
+// The same terms are read as eight selectors and as one. If each term were compared with each, the one would cost about eight times as much.
 func TestSelectorOf8000TermsCostsLittle(t *testing.T) {
 	t.Parallel()
 	for name, selector := range map[string]struct{ parameter, term string }{
@@ -25,17 +26,21 @@ func TestSelectorOf8000TermsCostsLittle(t *testing.T) {
 			for i := range terms {
 				terms[i] = fmt.Sprintf(selector.term, i)
 			}
-			uri := s.Path("configmaps?" + selector.parameter + "=" + url.QueryEscape(strings.Join(terms, ",")))
-			used := edge.CPUDuring(func() {
-				for range 2 {
-					if list := edge.API.Get(t.Context(), uri); list.Get("items.0.metadata.name").Str != "a" {
-						t.Fatalf("got %s", list)
-					}
-				}
-			})
-			t.Logf("Two reads took %s of the edge's processor time", used)
-			if used > 500*time.Millisecond {
-				t.Error("that is too long")
+			costOfReadingTwice := func(terms []string) time.Duration {
+				uri := s.Path("configmaps?" + selector.parameter + "=" + url.QueryEscape(strings.Join(terms, ",")))
+				return edge.CPUDuring(func() {
+					s.ExpectNames(edge.API, uri, "a")
+					s.ExpectNames(edge.API, uri, "a")
+				})
+			}
+			whole := costOfReadingTwice(terms)
+			var apart time.Duration
+			for part := range slices.Chunk(terms, len(terms)/8) {
+				apart += costOfReadingTwice(part)
+			}
+			t.Logf("The edge's processor time is %s for one selector, and %s for its eighths", whole, apart)
+			if whole > 3*apart {
+				t.Error("the cost grows faster than the selector")
 			}
 		})
 	}
