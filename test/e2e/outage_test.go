@@ -244,6 +244,7 @@ func TestNewConnectionWinsOverOneThatTheCloudStillBelievesIn(t *testing.T) {
 
 func TestLargeSyncGetsThroughBadLinks(t *testing.T) {
 	s := newCluster(t)
+	s.Binaries = plainBinaries
 	cloud, random := s.Cloud(), newRandom(9)
 	s.CreateMany(s.Path("pods"), 2000, func(i int) string { return workload.Pod(random, i) })
 	s.ConfigMap("ticker")
@@ -268,8 +269,8 @@ func TestLargeSyncGetsThroughBadLinks(t *testing.T) {
 	s.Until("the snapshot to begin", func() bool { return slow.Link.Bytes() > start+10_000 })
 	// Bytes are the clock here: an event must not wait for the rest of the snapshot.
 	for n := 2; n < 4; n++ {
-		sent := slow.Link.Bytes()
 		s.SetValue("ticker", fmt.Sprint(n))
+		sent := slow.Link.Bytes()
 		s.Until("an event", func() bool { return len(w.Changes()) == n })
 		if waited := slow.Link.Bytes() - sent; waited > 80_000 || len(listed) > 0 {
 			t.Errorf("event %d waited behind %d bytes", n, waited)
