@@ -1,6 +1,8 @@
 GO ?= go
 # The race detector needs a C compiler. Without one, the tests run all the same and say so.
 RACE ?= $(shell command -v $$($(GO) env CC) >/dev/null && echo -race)
+# SQLite keeps its memory where the detector does not look, so instrumenting it only costs time. relay.BuildFlags has these too.
+UNRACED = -gcflags=modernc.org/sqlite/lib=-race=false -gcflags=modernc.org/libc/...=-race=false
 # With the same settings everywhere, the targets share one set of compiled packages.
 export CGO_ENABLED = 0
 export GOFLAGS := $(shell $(GO) env GOFLAGS) -trimpath
@@ -46,7 +48,7 @@ demo: ## Run a cluster, the cloud and an edge on loopback (DEMO_FLAGS=--once exi
 test: ## Run the unit and end-to-end tests, against a real kube-apiserver
 	@$(TOOL) etcd kube-apiserver kubectl kube-controller-manager >/dev/null
 	$(if $(RACE),,@echo "No C compiler: testing without the race detector")
-	$(if $(RACE),CGO_ENABLED=1) $(GO) test $(RACE) -vet=off -count=1 -parallel=6 -timeout=30m $(TEST_FLAGS) ./...
+	$(if $(RACE),CGO_ENABLED=1) $(GO) test $(if $(RACE),$(RACE) $(UNRACED)) -vet=off -count=1 -parallel=6 -timeout=30m $(TEST_FLAGS) ./...
 
 test-core: ## Test the node's budgets, age and store with hundreds of megabytes, real waits and power cuts
 	@$(TOOL) etcd kube-apiserver >/dev/null

@@ -23,7 +23,8 @@ type Binaries struct{ Cloud, Edge string }
 // BuildFlags begin a `go build` that has the race detector if this program has it, and so shares its compiled packages.
 func BuildFlags() []string {
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		return []string{"build", "-ldflags=-w", "-race"}
+		// As in the Makefile, SQLite is left out.
+		return []string{"build", "-ldflags=-w", "-race", "-gcflags=modernc.org/sqlite/lib=-race=false", "-gcflags=modernc.org/libc/...=-race=false"}
 	}
 	return []string{"build", "-ldflags=-w"}
 }
