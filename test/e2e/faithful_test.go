@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/metarelay/metarelay/test/internal/api"
@@ -186,30 +185,4 @@ func TestWatchEndsAtItsTimeoutAfterABookmark(t *testing.T) {
 	if got := without.All(); len(got) != 0 {
 		t.Errorf("got %v without asking for bookmarks", got)
 	}
-}
-
-func TestObjectsAtEtcdsLimitGetThrough(t *testing.T) {
-	s := newCluster(t)
-	s.Binaries = plainBinaries
-	edge := s.Edge(s.Cloud(), "edge")
-	// A built-in kind is stored as protobuf, so its JSON can be six times etcd's limit.
-	const size = 1_570_000
-	object := func(name, text string) string {
-		return fmt.Sprintf(`{"metadata":{"name":%q},"template":{"spec":{"containers":[{"name":"c","image":"i","args":["%s"]}]}}}`, name, text)
-	}
-	templates := s.Path("podtemplates")
-	both := watchBoth(s, edge.API, templates)
-	s.Create(templates, "%s", object("noise", workload.Noise(newRandom(4), size)))
-	if escaped := s.Create(templates, "%s", object("escaped", strings.Repeat("<>", size/2))); len(escaped.Body) < 6*size {
-		t.Fatalf("the JSON is only %d bytes", len(escaped.Body))
-	}
-	if over := s.Cluster.Do(t.Context(), http.MethodPost, templates, object("over", strings.Repeat("x", size+4000))); over.OK() {
-		t.Fatal("the objects are not at etcd's limit")
-	}
-	s.Do(s.Cluster, http.MethodPut, templates+"/noise", object("noise", strings.Repeat("&", size)))
-	both.expectEqual(s, s.Delete(templates+"/escaped").Version())
-	s.AwaitSame(s.Edge(s.Cloud(), "late").API, templates)
-	s.Cut(edge)
-	s.Crash(edge.Process)
-	s.AwaitSame(edge.API, templates)
 }

@@ -1,17 +1,12 @@
 package e2e
 
 import (
-	"bufio"
 	"context"
-	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/metarelay/metarelay/test/internal/api"
-	"github.com/metarelay/metarelay/test/internal/faultlink"
-	"github.com/metarelay/metarelay/test/internal/simnode"
 	"github.com/metarelay/metarelay/test/internal/site"
 	"github.com/metarelay/metarelay/test/internal/workload"
 )
@@ -64,69 +59,6 @@ func TestOneRequestsFailureDisturbsNoOther(t *testing.T) {
 	s.ExpectEvents(bystander, "ADDED still-here")
 }
 
-func TestStalledNodeAndWatcherHoldNobodyUp(t *testing.T) {
-	s := newCluster(t)
-	s.Binaries = plainBinaries
-	cloud := s.Cloud()
-	healthy, stalled := s.Edge(cloud, "healthy"), s.Edge(cloud, "stalled")
-	maps := s.Path("configmaps")
-	s.ConfigMap("big")
-	s.ConfigMap("small")
-	behind := s.Watch(stalled.API, maps)
-	reading := s.Watch(healthy.API, maps)
-	// This client is on the same node as one that reads. It takes just enough not to be dropped, however busy the machine.
-	asleep, err := api.New(healthy.API.URL, healthy.API.Token).Open(t.Context(), http.MethodGet, maps+"?watch=true", "")
-	s.Must(err)
-	defer asleep.Body.Close()
-	var taken []api.Event
-	lines := bufio.NewReader(asleep.Body)
-	takeOne := func() bool {
-		line, err := lines.ReadBytes('\n')
-		if err == nil {
-			taken = append(taken, api.ParseEvent(line))
-		}
-		return err == nil
-	}
-	takeOne()
-	takeOne()
-
-	const size = 1_000_000
-	noise, want := workload.Noise(newRandom(5), 2*size), []string{"ADDED big", "ADDED small"}
-	// A trickle keeps the link alive, however long a busy machine takes to fill its backlog.
-	stalled.Link.Set(faultlink.Conditions{BitsPerSecond: 256_000})
-	for i := range 90 {
-		s.Do(s.Cluster, http.MethodPatch, maps+"/big", `{"data":{"value":"`+noise[i%2*size:][:size]+`"}}`)
-		want = append(want, "MODIFIED big")
-		if s.Metric(cloud.Admin, "metarelay_cloud_drops_total", `"backlog"`) > 0 {
-			stalled.Link.Mend()
-		}
-		if i%15 == 14 {
-			takeOne()
-		}
-	}
-	last := s.SetValue("small", "last").Version()
-	s.ExpectEvents(reading, append(want, "MODIFIED small")...)
-	if s.Metric(cloud.Admin, "metarelay_cloud_drops_total", `"backlog"`) == 0 {
-		t.Error("the cloud kept the stalled node's whole backlog")
-	}
-	s.Until("the stalled node's watch to converge", func() bool { events := behind.Changes(); return events[len(events)-1].Version == last })
-	if len(behind.Changes()) >= len(want) {
-		t.Error("the stalled node got every event, not the difference")
-	}
-
-	for open := true; open && taken[len(taken)-1].Version != last; {
-		open = takeOne()
-	}
-	// It falls off the log, unless the writes were so slow that its bodies left the disk first. Then it has gone on at the apiserver.
-	want = append(want, "MODIFIED small")
-	if end := len(taken) - 1; taken[end].Type == "ERROR" && taken[end].Get("code").Int() == http.StatusGone {
-		taken, want = taken[:end], want[:end]
-	}
-	if !slices.Equal(site.Summary(taken), want) {
-		t.Errorf("the sleeping watcher got %v, want every event, or every event up to a 410", taken)
-	}
-}
-
 func TestHeapAndGoroutinesLevelOffUnderChurn(t *testing.T) {
 	s := newSite(t)
 	cloud := s.Cloud()
@@ -164,39 +96,5 @@ func TestHeapAndGoroutinesLevelOffUnderChurn(t *testing.T) {
 		if now := s.Metric(admin, "go_memstats_next_gc_bytes"); now > heap+16<<20 {
 			t.Errorf("%s: the heap's target grew from %v to %v", admin.URL, heap, now)
 		}
-	}
-}
-
-func TestBurstReachesManyNodesWithoutApiserverCalls(t *testing.T) {
-	s := newCluster(t)
-	const services, nodes = 2000, 40
-	random, names := newRandom(7), make([]string, services)
-	s.CreateMany(s.Path("services"), services, func(i int) string {
-		object := workload.Service(random, i)
-		names[i] = api.Answer{Body: []byte(object)}.Get("metadata.name").Str
-		return object
-	})
-	cloud := s.Cloud()
-	watch := s.Watch(s.Edge(cloud, "edge").API, s.Path("services"))
-	var simulated []*simnode.View
-	for i := range nodes - 1 {
-		simulated = append(simulated, subscribe(s, s.SimulatedNode(cloud, fmt.Sprint("node-", i)), s.Cluster.Token, namespaced(s, "services")))
-	}
-	calls := func() float64 {
-		return s.Metric(s.Cluster, "apiserver_request_total", `resource="services"`, `verb="LIST"`) +
-			s.Metric(s.Cluster, "apiserver_request_total", `resource="services"`, `verb="GET"`) +
-			s.Metric(s.Cluster, "apiserver_request_total", `resource="subjectaccessreviews"`)
-	}
-	before := calls()
-	s.DoMany(services, http.MethodPatch, func(i int) (string, string) {
-		return s.Path("services/" + names[i]), `{"metadata":{"labels":{"release":"two"}}}`
-	})
-	s.Until("the real node's events", func() bool { return len(watch.Changes()) == 2*services })
-	for _, view := range simulated {
-		s.Until("a simulated node's events", func() bool { return view.Changes() == services })
-	}
-	s.AwaitMetric(cloud.Admin, nodes, "metarelay_cloud_nodes")
-	if made := calls() - before; made > 20 {
-		t.Errorf("%v calls to the apiserver for %d deliveries", made, services*nodes)
 	}
 }

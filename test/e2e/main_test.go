@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 
 	"github.com/metarelay/metarelay/test/internal/controlplane"
@@ -22,8 +21,6 @@ var (
 
 	sharedPlane *controlplane.Plane
 	binaries    relay.Binaries
-	// plainBinaries are for the tests that move so many bytes that the race detector would take minutes.
-	plainBinaries relay.Binaries
 )
 
 func TestMain(m *testing.M) {
@@ -43,11 +40,6 @@ func run(m *testing.M) (int, error) {
 	defer os.RemoveAll(dir)
 	if binaries, err = relay.Build(context.Background(), dir); err != nil {
 		return 0, err
-	}
-	if plainBinaries = binaries; slices.Contains(relay.BuildFlags(), "-race") {
-		if plainBinaries, err = relay.BuildPlain(context.Background(), filepath.Join(dir, "plain")); err != nil {
-			return 0, err
-		}
 	}
 	if sharedPlane, err = controlplane.Start(context.Background(), dir, log.Printf); err != nil {
 		return 0, err

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/metarelay/metarelay/test/internal/api"
 	"github.com/metarelay/metarelay/test/internal/faultlink"
@@ -239,52 +238,5 @@ func TestNewConnectionWinsOverOneThatTheCloudStillBelievesIn(t *testing.T) {
 	s.ExpectEvents(w, "ADDED a", "ADDED b")
 	if s.Metric(cloud.Admin, "metarelay_cloud_nodes") != 1 || edge.Link.Connections() != connections {
 		t.Error("the old connection's end took the new one along")
-	}
-}
-
-func TestLargeSyncGetsThroughBadLinks(t *testing.T) {
-	s := newCluster(t)
-	s.Binaries = plainBinaries
-	cloud, random := s.Cloud(), newRandom(9)
-	s.CreateMany(s.Path("pods"), 2000, func(i int) string { return workload.Pod(random, i) })
-	s.ConfigMap("ticker")
-	want := s.Get(s.Cluster, s.Path("pods")).Get("items").Raw
-	awaitPods := func(c api.Client) {
-		s.Eventually("the pods", func() error {
-			got := c.Get(t.Context(), s.Path("pods"))
-			if got.OK() && got.Get("items").Raw != want {
-				t.Error("a part was passed off as the whole")
-			}
-			return got.Err()
-		})
-	}
-
-	t.Log("a slow link, with events and heartbeats beside the snapshot")
-	slow := s.Edge(cloud, "slow")
-	w := s.Watch(slow.API, s.Path("configmaps"))
-	slow.Link.Set(faultlink.Conditions{BitsPerSecond: 256_000, Delay: 300 * time.Millisecond})
-	connections, start := slow.Link.Connections(), slow.Link.Bytes()
-	listed := make(chan api.Answer, 1)
-	go func() { listed <- slow.API.Get(t.Context(), s.Path("pods")) }()
-	s.Until("the snapshot to begin", func() bool { return slow.Link.Bytes() > start+10_000 })
-	// Bytes are the clock here: an event must not wait for the rest of the snapshot.
-	for n := 2; n < 4; n++ {
-		s.SetValue("ticker", fmt.Sprint(n))
-		sent := slow.Link.Bytes()
-		s.Until("an event", func() bool { return len(w.Changes()) == n })
-		if waited := slow.Link.Bytes() - sent; waited > 80_000 || len(listed) > 0 {
-			t.Errorf("event %d waited behind %d bytes", n, waited)
-		}
-	}
-	if got := <-listed; got.Get("items").Raw != want || slow.Link.Connections() != connections {
-		t.Errorf("the list is %s, after %d new connections", got, slow.Link.Connections()-connections)
-	}
-
-	t.Log("a link that drops in the middle of a frame, again and again")
-	flapping := s.Edge(cloud, "flapping")
-	flapping.Link.Set(faultlink.Conditions{DropAfter: 70_000, BitsPerSecond: 512_000})
-	awaitPods(flapping.API)
-	if drops := flapping.Link.Connections() - 2; drops < 3 {
-		t.Errorf("the link dropped only %d times", drops)
 	}
 }

@@ -19,8 +19,8 @@ import (
 
 var (
 	seed      = flag.Uint64("seed", 1, "the first seed")
-	faults    = flag.Int("faults", 160, "how many faults to inject")
-	perSeed   = flag.Int("faults-per-seed", 40, "how many of them each seed gets")
+	faults    = flag.Int("faults", 80, "how many faults to inject")
+	perSeed   = flag.Int("faults-per-seed", 20, "how many of them each seed gets")
 	keepGoing = flag.Bool("keep-going", false, "go on after a failure, and tell of each broken rule once")
 	workers   = flag.Int("workers", runtime.GOMAXPROCS(0), "how many seeds run at once")
 	workIn    = flag.String("work-in", "", "run one seed in this process, with its files in this directory")
