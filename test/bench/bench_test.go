@@ -91,6 +91,7 @@ func (b *bench) direct() (api.Client, *faultlink.Link) {
 
 // counter counts the lines of a watch without decoding them, so that the client costs both sides the same little.
 type counter struct {
+	server  string
 	lines   atomic.Int64
 	arrived chan time.Time
 	stop    context.CancelFunc
@@ -103,27 +104,48 @@ func (b *bench) count(c api.Client, uri string) *counter {
 		// Only a whole list makes a node hold a large collection. Otherwise it would forward the watch.
 		from = b.Get(c.With("Accept", "application/json"), uri).Version()
 	}
-	response, err := c.Open(ctx, http.MethodGet, api.Query(uri, "watch=true&resourceVersion=%d", from), "") //nolint:bodyclose // its context ends it
+	open := func() (*http.Response, error) {
+		return c.Open(ctx, http.MethodGet, api.Query(uri, "watch=true&resourceVersion=%d", from), "")
+	}
+	response, err := open() //nolint:bodyclose // read closes it
 	b.Must(err)
-	w := &counter{arrived: make(chan time.Time, 1), stop: stop}
+	w := &counter{server: c.URL, arrived: make(chan time.Time, 1), stop: stop}
 	go func() {
-		lines := bufio.NewScanner(response.Body)
-		for lines.Buffer(nil, 1<<20); lines.Scan(); {
-			w.lines.Add(1)
-			select {
-			case w.arrived <- time.Now():
-			default:
+		// The apiserver ends a watch that falls behind. Like any client, this one then goes on from its last event.
+		for err == nil {
+			last := w.read(response)
+			if ctx.Err() != nil || last.Version == 0 {
+				return
 			}
+			b.say("A watch of " + c.URL + " ended, and is resumed")
+			from = last.Version
+			response, err = open() //nolint:bodyclose // read closes it
 		}
 	}()
 	return w
+}
+
+// read counts the events of a watch until it ends, and returns the last.
+func (w *counter) read(watch *http.Response) api.Event {
+	defer watch.Body.Close()
+	var last []byte
+	lines := bufio.NewScanner(watch.Body)
+	for lines.Buffer(nil, 1<<20); lines.Scan(); {
+		last = append(last[:0], lines.Bytes()...)
+		w.lines.Add(1)
+		select {
+		case w.arrived <- time.Now():
+		default:
+		}
+	}
+	return api.ParseEvent(last)
 }
 
 func (b *bench) awaitLines(want int, watchers ...*counter) {
 	for _, w := range watchers {
 		for deadline := time.Now().Add(5 * time.Minute); w.lines.Load() < int64(want); time.Sleep(time.Millisecond) {
 			if time.Now().After(deadline) {
-				b.T.Fatalf("a watcher has %d events of %d", w.lines.Load(), want)
+				b.T.Fatalf("a watcher of %s has %d events of %d", w.server, w.lines.Load(), want)
 			}
 		}
 	}
