@@ -117,9 +117,11 @@ func (b *bench) count(c api.Client, uri string) *counter {
 			if ctx.Err() != nil || last.Version == 0 {
 				return
 			}
-			b.say("A watch of " + c.URL + " ended, and is resumed")
 			from = last.Version
 			response, err = open() //nolint:bodyclose // read closes it
+			if err == nil {
+				b.say("A watch of " + c.URL + " ended, and was resumed")
+			}
 		}
 	}()
 	return w
