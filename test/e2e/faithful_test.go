@@ -112,6 +112,7 @@ func TestWatchersFromAnyVersionMissNothing(t *testing.T) {
 			if random.IntN(2) == 0 {
 				edge = cold.API
 			}
+			s.Until("a first event", func() bool { return len(all.Changes()) > 0 })
 			seen := all.Changes()
 			from := []uint64{
 				s.Get(edge, uri).Version(), s.Get(s.Cluster, uri).Version(), seen[random.IntN(len(seen))].Version, written[len(written)-1],
