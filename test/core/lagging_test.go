@@ -48,3 +48,16 @@ func TestNewViewHasWhatWasForwardedThoughTheCloudLags(t *testing.T) {
 	endLag()
 	expectSecondValue(s, edge, s.Path("configmaps/a-first"))
 }
+
+func TestFirstReadWithoutAVersionIsCurrentThoughTheCloudLags(t *testing.T) {
+	for name, path := range map[string]string{"get": "configmaps/changed", "list": "configmaps", "page": "configmaps?limit=500"} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			s.ConfigMap("changed")
+			edge, endLag := newLaggingCloud(s)
+			s.SetValue("changed", "second")
+			endLag()
+			expectSecondValue(s, edge, s.Path(path))
+		})
+	}
+}

@@ -50,7 +50,8 @@ func (c *HandlerCenter) Subscribe(stream *exchange.Stream, request *protocol.Sub
 		s.form = metadataOnly
 	}
 	stream.OnFrame(s.onFrame)
-	if request.Once && scope.Exact(selector.NameField) != "" && !c.has(t) {
+	running := c.has(t)
+	if request.Once && scope.Exact(selector.NameField) != "" && !running {
 		return s.refresh(c.api(t), request)
 	}
 	h, err := c.acquire(stream.Context(), t)
@@ -61,7 +62,7 @@ func (c *HandlerCenter) Subscribe(stream *exchange.Stream, request *protocol.Sub
 	if err != nil {
 		return err
 	}
-	if err := s.awaitFloor(h, request); err != nil {
+	if err := s.awaitFloor(h, request, running); err != nil {
 		return err
 	}
 	l := &SelectorListener{stream: stream, selector: scope, matcher: matcher, form: s.form}
@@ -136,10 +137,10 @@ func (s *subscription) refresh(source api, request *protocol.Subscribe) error {
 	return nil
 }
 
-// awaitFloor waits until the handler cannot take the node back.
-func (s *subscription) awaitFloor(h *CommonResourceEventHandler, request *protocol.Subscribe) error {
+// awaitFloor waits until the handler cannot take the node back. One that was not running before has listed the present.
+func (s *subscription) awaitFloor(h *CommonResourceEventHandler, request *protocol.Subscribe, wasRunning bool) error {
 	ctx, floor := s.stream.Context(), max(request.Version, request.Floor)
-	if request.Present {
+	if request.Present && wasRunning {
 		present, err := s.center.Settle(ctx, s.stream.Session, Write{Scope: s.selector})
 		if err != nil {
 			return err

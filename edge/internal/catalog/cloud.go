@@ -39,7 +39,7 @@ func (c *cloud) Subscribe(ctx context.Context, request *protocol.Subscribe) (mir
 		return nil, errNoGrant
 	}
 	request.Grant = c.grant
-	request.Present = !v.stored() && v.catalog.unheld.needsPresent(v.scope.GVR().GroupResource())
+	request.Present = v.needsPresent()
 	stream, err := options.Uplink.Open(ctx, request)
 	if err != nil {
 		return nil, err

@@ -43,6 +43,8 @@ type Query struct {
 	Continues bool
 	// AtLeast is a version that the cluster has, and that the answer must reflect.
 	AtLeast uint64
+	// Latest says that a get or list names no version. A view that is made for it starts from the apiserver's present state.
+	Latest bool
 	// Frugal says that the answer may be much smaller than the view, and Page is its number of objects if that is why.
 	Frugal bool
 	Page   uint64

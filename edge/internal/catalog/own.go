@@ -30,6 +30,9 @@ func (o *opening) throughOwnView(n need) (*Reader, error) {
 		return nil, refusal
 	}
 	v, err := o.obtain(q.Scope, q.Metadata, q.Caller)
+	if err == nil && q.Latest {
+		v.askedForLatest.Store(true)
+	}
 	if err == nil {
 		err = o.wake(v, q.Caller, n)
 	}

@@ -39,6 +39,8 @@ type view struct {
 
 	// checkAt is when its next resync is due, in Unix nanoseconds.
 	checkAt atomic.Int64
+	// askedForLatest says that a read without a version has waited for it.
+	askedForLatest atomic.Bool
 
 	mu sync.Mutex
 	use
@@ -68,6 +70,11 @@ func (c *Catalog) newView(scope *selector.Selector, disk *store.View) *view {
 
 func (v *view) is(scope *selector.Selector, metadata bool) bool {
 	return v.metadata == metadata && v.scope.Scope() == scope.Scope()
+}
+
+// needsPresent says that the view has no state yet, and must not start from that of a cloud which lags.
+func (v *view) needsPresent() bool {
+	return !v.stored() && (v.askedForLatest.Load() || v.catalog.unheld.needsPresent(v.scope.GVR().GroupResource()))
 }
 
 func (v *view) postponeCheck() {

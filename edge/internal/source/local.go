@@ -57,6 +57,7 @@ func NewLocal(views *catalog.Catalog, s *store.Store, budget *memory.Budget, reg
 
 func (l *Local) open(ctx context.Context, read *Read, q catalog.Query) (*catalog.Reader, *Answer, error) {
 	q.Scope, q.Caller, q.AtLeast, q.Metadata = read.Scope, read.Caller, read.atLeast, read.Form == Metadata
+	q.Latest = read.Latest && !q.Watch
 	if read.Form == Table {
 		// However many rows are asked for, they are not the objects.
 		q.Frugal, q.Page = true, 0
