@@ -5,6 +5,7 @@ package discovery
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strconv"
 	"sync"
@@ -23,6 +24,8 @@ const (
 	retryPause = 2 * time.Second
 	// refreshWait is how long a read waits to learn whether the copy is current.
 	refreshWait = time.Second
+	// arrivalWait is how long a read waits for the copy to get a document that the apiserver has.
+	arrivalWait = 10 * time.Second
 )
 
 // Cache is the copy.
@@ -125,6 +128,17 @@ func (c *Cache) Refresh(ctx context.Context) error {
 		return r.err
 	case <-ctx.Done():
 		return context.Cause(ctx)
+	}
+}
+
+// Await refreshes the copy until it has a document, a refresh fails, or arrivalWait is over.
+func (c *Cache) Await(ctx context.Context, path string) {
+	ctx, cancel := context.WithTimeout(ctx, arrivalWait)
+	defer cancel()
+	for ctx.Err() == nil && c.Get(path, runtime.ContentTypeJSON) == nil {
+		if err := c.Refresh(ctx); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+			return
+		}
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/metarelay/metarelay/edge/internal/authn"
 	"github.com/metarelay/metarelay/edge/internal/render"
+	"github.com/metarelay/metarelay/edge/internal/source"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -104,5 +105,12 @@ func (c *call) missingDocument(path string) error {
 	if c.Discovery.Lists(strings.TrimPrefix(path, "/apis/")) {
 		return c.forward(errors.New("the node has no copy of this group's discovery"))
 	}
-	return c.forward(noSuchResource())
+	// Offline the node denies what its copy lacks, so a new group must be in the copy before a caller hears of it.
+	relayOnceCopied := func(response *source.Response) {
+		if response.Status == http.StatusOK {
+			c.Discovery.Await(c.ctx(), path)
+		}
+		c.relay(response)
+	}
+	return c.forwardWith(relayOnceCopied, noSuchResource())
 }

@@ -37,7 +37,10 @@ func (c *call) request() *source.Request {
 
 // forward has the apiserver answer. If it cannot be reached, the error is
 // otherwise, where that is given.
-func (c *call) forward(otherwise error) error {
+func (c *call) forward(otherwise error) error { return c.forwardWith(c.relay, otherwise) }
+
+// forwardWith is forward with another way to pass the answer on.
+func (c *call) forwardWith(relay func(*source.Response), otherwise error) error {
 	request := c.request()
 	metered := &meteredBody{ReadCloser: c.r.Body, total: &c.bodyBytes, limit: maxBodies}
 	// All unknown tokens count as one.
@@ -55,7 +58,7 @@ func (c *call) forward(otherwise error) error {
 	response, err := c.Upstream.Send(c.ctx(), request)
 	if err == nil {
 		defer response.Close()
-		c.relay(response)
+		relay(response)
 		return nil
 	}
 	_, sent := errors.AsType[uplink.SentError](err)
