@@ -12,7 +12,6 @@ import (
 	"net/http"
 	"os"
 	"regexp"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -83,10 +82,8 @@ func (b *bench) edge(name string) *relay.Edge {
 
 // direct is the baseline's client, behind a proxy that counts as a node's does.
 func (b *bench) direct() (api.Client, *faultlink.Link) {
-	link, err := faultlink.Start(strings.TrimPrefix(b.Cluster.URL, "https://"))
-	b.Must(err)
-	b.T.Cleanup(link.Close)
-	return api.New("https://"+link.Address, b.token), link
+	apiserver, link := b.ClusterBehindLink()
+	return apiserver.As(b.token), link
 }
 
 // counter counts the lines of a watch without decoding them, so that the client costs both sides the same little.

@@ -95,11 +95,7 @@ func TestAnswerBehindABacklogHasItsTrueAge(t *testing.T) {
 
 func TestAnswerHasItsTrueAgeWhenTheCloudsPathIsSilent(t *testing.T) {
 	s := newSite(t)
-	path, err := faultlink.Start(strings.TrimPrefix(s.Cluster.URL, "https://"))
-	s.Must(err)
-	t.Cleanup(path.Close)
-	apiserver := s.Cluster
-	apiserver.URL = "https://" + path.Address
+	apiserver, path := s.ClusterBehindLink()
 	edge := s.Edge(s.CloudAs(s.Kubeconfig("cloud", apiserver), "--namespaces="+s.Namespace), "edge")
 	l := lag(s, edge, func() { path.Set(faultlink.Conditions{Silent: true}) })
 	l.expectTrueAgeThroughout()

@@ -3,20 +3,16 @@
 package core
 
 import (
-	"strings"
 	"testing"
 	"time"
 
-	"github.com/metarelay/metarelay/test/internal/api"
 	"github.com/metarelay/metarelay/test/internal/faultlink"
 )
 
 func TestNewGroupThatWasAnsweredOnlineIsThereOfflineThoughTheCloudIsSlow(t *testing.T) {
 	s := newSite(t)
-	upstream, err := faultlink.Start(strings.TrimPrefix(s.Cluster.URL, "https://"))
-	s.Must(err)
-	t.Cleanup(upstream.Close)
-	cloud := s.CloudAs(s.Kubeconfig("cloud", api.New("https://"+upstream.Address, s.Cluster.Token)))
+	apiserver, upstream := s.ClusterBehindLink()
+	cloud := s.CloudAs(s.Kubeconfig("cloud", apiserver))
 	edge := s.Edge(cloud, "edge")
 	s.Get(edge.API, "/apis/apps/v1")
 

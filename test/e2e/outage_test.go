@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -161,10 +160,8 @@ func TestShortDropIsReplayedEventByEvent(t *testing.T) {
 func TestRelistInTheCloudLosesNoDeletion(t *testing.T) {
 	// Without the watch cache, a compaction is sure to make the cloud's next watch fail with 410.
 	s := newCluster(t, "--watch-cache=false", "--min-request-timeout=1")
-	upstream, err := faultlink.Start(strings.TrimPrefix(s.Cluster.URL, "https://"))
-	s.Must(err)
-	defer upstream.Close()
-	cloud := s.CloudAs(s.Kubeconfig("cloud", api.New("https://"+upstream.Address, s.Cluster.Token)))
+	apiserver, upstream := s.ClusterBehindLink()
+	cloud := s.CloudAs(s.Kubeconfig("cloud", apiserver))
 	edge := s.Edge(cloud, "edge")
 	s.ConfigMap("kept")
 	s.ConfigMap("gone")

@@ -13,6 +13,7 @@ import (
 
 	"github.com/metarelay/metarelay/test/internal/api"
 	"github.com/metarelay/metarelay/test/internal/controlplane"
+	"github.com/metarelay/metarelay/test/internal/faultlink"
 	"github.com/metarelay/metarelay/test/internal/process"
 	"github.com/metarelay/metarelay/test/internal/relay"
 )
@@ -129,6 +130,15 @@ func (s *Site) CloudAs(kubeconfig string, flags ...string) *relay.Cloud {
 	cloud := s.NewCloud(kubeconfig, flags...)
 	s.Start(cloud.Process)
 	return cloud
+}
+
+// ClusterBehindLink returns an administrator's client that reaches the apiserver over a link of its own.
+func (s *Site) ClusterBehindLink() (api.Client, *faultlink.Link) {
+	s.T.Helper()
+	link, err := faultlink.Start(strings.TrimPrefix(s.Cluster.URL, "https://"))
+	s.Must(err)
+	s.T.Cleanup(link.Close)
+	return api.New("https://"+link.Address, s.Cluster.Token), link
 }
 
 // NewEdge returns an edge that has not been started. Its API calls as an administrator.
