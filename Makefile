@@ -83,7 +83,7 @@ bench: ## Measure the programs beside the apiserver, in about twenty minutes (BE
 # golangci-lint caches findings with their paths, so checkouts cannot share its cache.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 lint: ## Run go vet and golangci-lint
-	$(GO) vet -tags=core,packaging,release ./...
+	$(GO) vet -tags=clients,clusters,core,node,packaging,release ./...
 	"$$($(TOOL) golangci-lint)" run
 	cd test/operator && $(GO) vet . && "$$(cd ../.. && $(TOOL) golangci-lint)" run
 

@@ -39,6 +39,10 @@ type Subscribe struct {
 	MaxReplay uint32 `cbor:"11,keyasint,omitempty"`
 	// Present asks for a state no older than the apiserver's is now, where the node cannot name a Floor.
 	Present bool `cbor:"12,keyasint,omitempty"`
+	// Patient says that the node understands Unsynced, and keeps the stream open through it.
+	Patient bool `cbor:"13,keyasint,omitempty"`
+	// Warnings says that the node keeps a Resource's Warnings, so that they count in its Sum.
+	Warnings bool `cbor:"14,keyasint,omitempty"`
 }
 
 // Resource describes the resource that a view belongs to.
@@ -52,6 +56,8 @@ type Resource struct {
 	Fields []Field `cbor:"5,keyasint,omitempty" json:"fields,omitempty"`
 	// Columns are a custom resource's printer columns.
 	Columns []Column `cbor:"6,keyasint,omitempty" json:"columns,omitempty"`
+	// Warnings are the Warning headers that the apiserver adds to each read, as for a deprecated version.
+	Warnings []string `cbor:"7,keyasint,omitempty" json:"warnings,omitempty"`
 }
 
 // Column is a printer column, with the JSON names that it has in a CRD.
@@ -126,6 +132,19 @@ type Live struct {
 	// seconds ago. That comes unasked, and holds until a Live without it.
 	Lag uint32 `cbor:"3,keyasint,omitempty"`
 }
+
+// Unsynced says that the cloud cannot keep the view current for now, though the apiserver may
+// still answer its readers. The stream stays open, and a Live ends this.
+type Unsynced struct {
+	Cause string `cbor:"1,keyasint"`
+	// Lag is as in Live, for a view that was live.
+	Lag uint32 `cbor:"2,keyasint,omitempty"`
+	// Brief says that the cloud expects to go on soon, so that open watches need not turn to the apiserver.
+	Brief bool `cbor:"3,keyasint,omitempty"`
+}
+
+// Error returns the cause.
+func (u *Unsynced) Error() string { return u.Cause }
 
 // Put adds or replaces an object.
 type Put struct {

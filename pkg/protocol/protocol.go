@@ -15,9 +15,9 @@
 //	Request    Response Body...     (the node returns Credit as it reads)
 //	Discover   Documents
 //
-// A change is Put, Patch, Remove or Progress. NoticeStream is always open: it has
-// ClusterState, Signer, Documents and Renewal from the cloud, and Message and Receipt
-// in both directions.
+// A change is Put, Patch, Remove or Progress. Unsynced may come between those, and
+// before a Snapshot. NoticeStream is always open: it has ClusterState, Signer,
+// Documents and Renewal from the cloud, and Message and Receipt in both directions.
 package protocol
 
 import (

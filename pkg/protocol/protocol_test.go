@@ -21,7 +21,7 @@ var scope = Scope{"apps", "v1", "deployments", "shop", "a=b", "metadata.name=c"}
 // frames has every frame type as it was first released, and then with each field that came later.
 var frames = []Frame{
 	&Subscribe{Scope: scope, Grant: []byte{1}, Version: 2, Digest: Digest{3, 4}, Floor: 5, Resource: 6, Compare: true, Once: true},
-	&Resource{"Mouse", "Nest", true, true, []Field{{"a", []string{"b"}, "c"}}, []Column{{"a", "b", "c", "d", 1, "e"}}},
+	&Resource{"Mouse", "Nest", true, true, []Field{{"a", []string{"b"}, "c"}}, []Column{{"a", "b", "c", "d", 1, "e"}}, nil},
 	&Snapshot{true, Hashes{1, 2}}, &Want{[]byte{1}, Hashes{2}}, &Chunk{[][]byte{[]byte("{}")}}, &Commit{1, Digest{2, 3}, Hashes{4}, 0}, &Live{Version: 1, Digest: Digest{2, 3}},
 	&Put{[]byte("{}")}, &Patch{"a/b", []byte{1}, 2}, &Remove{Key: "a/b", Version: 1}, &Progress{1}, &Poll{},
 	&Review{Token: "t", AsNode: true, Verb: "get", Scope: scope},
@@ -35,6 +35,7 @@ var frames = []Frame{
 	&Certificate{Signer: 1}, &Certify{Current: []byte{1}},
 	&Subscribe{Metadata: true, OfferFrom: 1, MaxReplay: 2}, &Offer{1, 2, 3, 4}, &Accept{}, &Live{Lag: 1}, &Remove{More: true},
 	&Confirm{scope, []byte{1}}, &Confirmed{1, true}, &Request{Narrow: true}, &Commit{Lag: 1},
+	&Subscribe{Patient: true, Warnings: true}, &Unsynced{"c", 1, true}, &Resource{Warnings: []string{"w"}},
 }
 
 // The frames in testdata are what released nodes and clouds send. Add to that file, and never change a line.

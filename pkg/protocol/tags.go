@@ -36,6 +36,7 @@ const (
 	tagAccept
 	tagConfirm
 	tagConfirmed
+	tagUnsynced
 )
 
 func (*Subscribe) tag() byte    { return tagSubscribe }
@@ -72,6 +73,7 @@ func (*Offer) tag() byte        { return tagOffer }
 func (*Accept) tag() byte       { return tagAccept }
 func (*Confirm) tag() byte      { return tagConfirm }
 func (*Confirmed) tag() byte    { return tagConfirmed }
+func (*Unsynced) tag() byte     { return tagUnsynced }
 
 func newFrame(tag byte) Frame {
 	switch tag {
@@ -143,6 +145,8 @@ func newFrame(tag byte) Frame {
 		return new(Confirm)
 	case tagConfirmed:
 		return new(Confirmed)
+	case tagUnsynced:
+		return new(Unsynced)
 	}
 	return nil
 }

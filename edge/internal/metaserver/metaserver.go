@@ -158,8 +158,10 @@ func (c *call) serve() {
 			"metarelay does not relay exec, attach, port-forward or other upgraded connections: use the apiserver for them")
 	case (reads || c.r.Method == http.MethodHead) && isHealthPath(c.r.URL.Path):
 		c.health()
-	case !reads || c.impersonates():
+	case c.impersonates():
 		err = c.forward(nil)
+	case !reads:
+		err = c.write()
 	case !c.info.IsResourceRequest:
 		err = c.document()
 	case c.credential == authn.Credential{}:

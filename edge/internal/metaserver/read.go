@@ -178,7 +178,7 @@ func (c *call) groupResource() schema.GroupResource {
 	return schema.GroupResource{Group: c.info.APIGroup, Resource: c.info.Resource}
 }
 
-// describe counts an answer of the node's, and warns of its age.
+// describe counts an answer of the node's, and gives it the apiserver's warnings and that of its age.
 func (r *read) describe(answer *source.Answer) {
 	from := "node"
 	if answer.Confirmed {
@@ -187,6 +187,9 @@ func (r *read) describe(answer *source.Answer) {
 	r.answers.WithLabelValues(from).Inc()
 	if answer.Age.Stale {
 		r.warnStale(answer.Age.CurrentAt)
+	}
+	for _, warning := range answer.Resource.Warnings {
+		r.w.Header().Add("Warning", warning)
 	}
 }
 

@@ -111,7 +111,7 @@ func (c *call) warnStale(currentAt time.Time) {
 	}
 	// A client's cache would repeat the warning when the link is long back.
 	c.w.Header().Set("Cache-Control", "no-store")
-	c.w.Header().Set("Warning", fmt.Sprintf(`299 - "metarelay is %s: this answer may be stale (%s)"`, why, age))
+	c.w.Header().Add("Warning", fmt.Sprintf(`299 - "metarelay is %s: this answer may be stale (%s)"`, why, age))
 }
 
 func (c *call) respond(code int, contentType string, body render.Pieces) {

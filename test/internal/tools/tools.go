@@ -35,6 +35,8 @@ var sources = map[string]source{
 	"kube-apiserver":          {kubernetes, "kubernetes", "k8s.io/kubernetes/cmd/kube-apiserver", "eleven minutes"},
 	"kubectl":                 {kubernetes, "kubernetes", "k8s.io/kubernetes/cmd/kubectl", "two minutes"},
 	"kube-controller-manager": {kubernetes, "kubernetes", "k8s.io/kubernetes/cmd/kube-controller-manager", "three minutes"},
+	"kubelet":                 {kubernetes, "kubernetes", "k8s.io/kubernetes/cmd/kubelet", "four minutes"},
+	"python":                  {conda: []string{"python-kubernetes=35.0.0"}},
 	"apidiff":                 {nil, "apidiff", "golang.org/x/exp/cmd/apidiff", "half a minute"},
 	"helm":                    {conda: []string{"kubernetes-helm=4.2.0"}},
 	"prometheus":              {conda: []string{"prometheus=2.34.0"}},
