@@ -1,18 +1,20 @@
 // Package controlplane runs a real etcd and kube-apiserver on loopback, with the
-// Node and RBAC authorizers unless a test configures others.
+// Node and RBAC authorizers unless a test configures others. It has the other shapes of real clusters too.
 package controlplane
 
 import (
 	"context"
 	"crypto/rand"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/metarelay/metarelay/test/internal/api"
 	"github.com/metarelay/metarelay/test/internal/process"
@@ -22,57 +24,36 @@ import (
 // Plane is a running control plane.
 type Plane struct {
 	Dir string
-	// Admin is in system:masters.
+	// Admin is in system:masters. It calls APIServer, which never lags.
 	Admin api.Client
-	// Kubeconfig is Admin's. CAFile verifies the apiserver, and is the cluster's signer too.
+	// Kubeconfig is Admin's, but leads through the balancer if there is one.
+	// CAFile verifies the apiserver, and is the cluster's signer too.
 	Kubeconfig, CAFile string
 
+	// Etcd is kine in that shape.
 	Etcd, APIServer *process.Process
-	etcd            api.Client
-	say             tools.Say
+
+	// These are set in the shape Balanced. LaggingAdmin calls Lagging.
+	Balancer     *Balancer
+	Lagging      *process.Process
+	LaggingAdmin api.Client
+	lagProxy     *lagProxy
+
+	// stores begin with the main one.
+	stores []*store
+	say    tools.Say
 }
 
-// Start starts a control plane that keeps its files in dir.
+// Start starts a control plane that keeps its files in dir. Its shape is that of ShapeVariable.
 func Start(ctx context.Context, dir string, say tools.Say, apiserverFlags ...string) (*Plane, error) {
-	etcd, err := tools.Find(ctx, "etcd", say)
-	if err != nil {
-		return nil, err
-	}
-	apiserver, err := tools.Find(ctx, "kube-apiserver", say)
-	if err != nil {
-		return nil, err
-	}
-	address, etcdURL, peerURL := process.FreeAddress(), "http://"+process.FreeAddress(), "http://"+process.FreeAddress()
-	p := &Plane{Dir: dir, Admin: api.New("https://"+address, rand.Text()), etcd: api.New(etcdURL, ""), say: say}
+	return StartWith(ctx, dir, say, Options{Shape: Shape(os.Getenv(ShapeVariable)), APIServerFlags: apiserverFlags})
+}
+
+// StartWith is Start with all options.
+func StartWith(ctx context.Context, dir string, say tools.Say, options Options) (*Plane, error) {
+	p := &Plane{Dir: dir, Admin: api.New("https://"+process.FreeAddress(), rand.Text()), say: say}
 	p.Kubeconfig, p.CAFile = p.path("admin.kubeconfig"), p.path("ca.crt")
-	if err := errors.Join(
-		p.writeKeys(),
-		os.WriteFile(p.path("tokens.csv"), []byte(p.Admin.Token+",admin,admin,system:masters\n"), 0o600),
-		p.Admin.WriteKubeconfig(p.Kubeconfig, p.CAFile),
-	); err != nil {
-		return nil, err
-	}
-	p.Etcd = &process.Process{Path: etcd, Log: p.path("etcd.log"), Args: []string{
-		"--data-dir=" + p.path("etcd"), "--listen-client-urls=" + etcdURL, "--advertise-client-urls=" + etcdURL,
-		"--listen-peer-urls=" + peerURL, "--initial-advertise-peer-urls=" + peerURL, "--initial-cluster=default=" + peerURL,
-		"--unsafe-no-fsync", "--log-level=warn",
-	}, Ready: func(ctx context.Context) error { return p.etcd.Get(ctx, "/health").Err() }}
-	_, port, _ := net.SplitHostPort(address) // it has a port
-	if !slices.ContainsFunc(apiserverFlags, func(flag string) bool { return strings.HasPrefix(flag, "--authorization-config=") }) {
-		apiserverFlags = append([]string{"--authorization-mode=Node,RBAC"}, apiserverFlags...)
-	}
-	p.APIServer = &process.Process{Path: apiserver, Log: p.path("kube-apiserver.log"), Args: append([]string{
-		"--etcd-servers=" + etcdURL, "--bind-address=127.0.0.1", "--secure-port=" + port,
-		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16",
-		"--tls-cert-file=" + p.path("apiserver.crt"), "--tls-private-key-file=" + p.path("apiserver.key"), "--client-ca-file=" + p.CAFile,
-		"--token-auth-file=" + p.path("tokens.csv"), "--disable-admission-plugins=ServiceAccount",
-		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file=" + p.path("sa.key"),
-		"--service-account-signing-key-file=" + p.path("sa.key"), "--allow-privileged",
-	}, apiserverFlags...), Ready: func(ctx context.Context) error {
-		return errors.Join(p.Admin.Get(ctx, "/readyz").Err(), p.Admin.Get(ctx, "/api/v1/namespaces/default").Err())
-	}}
-	say("Starting etcd and kube-apiserver")
-	if err := p.start(ctx); err != nil {
+	if err := p.setUp(ctx, options); err != nil {
 		p.Stop()
 		return nil, err
 	}
@@ -81,38 +62,160 @@ func Start(ctx context.Context, dir string, say tools.Say, apiserverFlags ...str
 
 func (p *Plane) path(name string) string { return filepath.Join(p.Dir, name) }
 
-func (p *Plane) start(ctx context.Context) error {
-	if err := p.Etcd.Start(ctx); err != nil {
+func (p *Plane) setUp(ctx context.Context, options Options) error {
+	if err := errors.Join(p.writeKeys(), os.WriteFile(p.path("tokens.csv"), []byte(p.Admin.Token+",admin,admin,system:masters\n"), 0o600)); err != nil {
 		return err
 	}
-	return p.APIServer.Start(ctx)
+	if err := p.addStores(ctx, options.Shape); err != nil {
+		return err
+	}
+	if err := p.addAPIServers(ctx, options); err != nil {
+		return err
+	}
+	p.say("Starting %s and kube-apiserver", filepath.Base(p.Etcd.Path))
+	if err := p.start(ctx); err != nil {
+		return err
+	}
+	if p.Lagging == nil {
+		return p.Admin.WriteKubeconfig(p.Kubeconfig, p.CAFile)
+	}
+	certificate, err := tls.LoadX509KeyPair(p.path("apiserver.crt"), p.path("apiserver.key"))
+	if err != nil {
+		return err
+	}
+	if p.Balancer, err = startBalancer(ctx, certificate, p.Admin, p.LaggingAdmin); err != nil {
+		return err
+	}
+	return api.New(p.Balancer.url, p.Admin.Token).WriteKubeconfig(p.Kubeconfig, p.CAFile)
+}
+
+func (p *Plane) addStores(ctx context.Context, shape Shape) error {
+	newMain := newEtcd
+	if shape == Kine {
+		newMain = newKine
+	}
+	main, err := newMain(ctx, p.path("etcd"), p.say)
+	if err != nil {
+		return err
+	}
+	p.Etcd, p.stores = main.Process, []*store{main}
+	switch shape {
+	case Plain, Balanced, Kine:
+		return nil
+	case EventsAhead, EventsBehind:
+		events, err := newEtcd(ctx, p.path("etcd-events"), p.say)
+		if err != nil {
+			return err
+		}
+		p.stores = append(p.stores, events)
+		return map[Shape]*store{EventsAhead: events, EventsBehind: main}[shape].advance(ctx, p.say)
+	}
+	return fmt.Errorf("no control plane has the shape %q", shape)
+}
+
+func (p *Plane) addAPIServers(ctx context.Context, options Options) error {
+	path, err := tools.Find(ctx, "kube-apiserver", p.say)
+	if err != nil {
+		return err
+	}
+	p.APIServer = p.newAPIServer(path, "kube-apiserver.log", p.Admin, p.stores[0].url(), options)
+	if options.Shape != Balanced {
+		return nil
+	}
+	if p.lagProxy, err = startLagProxy(ctx, p.stores[0].etcdClient); err != nil {
+		return err
+	}
+	p.LaggingAdmin = api.New("https://"+process.FreeAddress(), p.Admin.Token)
+	p.Lagging = p.newAPIServer(path, "kube-apiserver-lagging.log", p.LaggingAdmin, p.lagProxy.url, options)
+	ready := p.Lagging.Ready
+	p.Lagging.Ready = func(ctx context.Context) error {
+		err := ready(ctx)
+		p.lagProxy.lagging.Store(err == nil)
+		return err
+	}
+	return nil
+}
+
+func (p *Plane) newAPIServer(path, log string, admin api.Client, etcdURL string, options Options) *process.Process {
+	_, port, _ := net.SplitHostPort(strings.TrimPrefix(admin.URL, "https://")) // it has a port
+	args := []string{
+		"--etcd-servers=" + etcdURL, "--bind-address=127.0.0.1", "--secure-port=" + port,
+		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16",
+		"--tls-cert-file=" + p.path("apiserver.crt"), "--tls-private-key-file=" + p.path("apiserver.key"), "--client-ca-file=" + p.CAFile,
+		"--token-auth-file=" + p.path("tokens.csv"), "--disable-admission-plugins=ServiceAccount",
+		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file=" + p.path("sa.key"),
+		"--service-account-signing-key-file=" + p.path("sa.key"), "--allow-privileged",
+	}
+	if len(p.stores) > 1 {
+		args = append(args, "--etcd-servers-overrides=/events#"+p.stores[1].url())
+	}
+	if !slices.ContainsFunc(options.APIServerFlags, func(flag string) bool { return strings.HasPrefix(flag, "--authorization-config=") }) {
+		args = append(args, "--authorization-mode=Node,RBAC")
+	}
+	return &process.Process{Path: path, Log: p.path(log), Args: append(args, options.APIServerFlags...), Ready: func(ctx context.Context) error {
+		return errors.Join(admin.Get(ctx, "/readyz").Err(), admin.Get(ctx, "/api/v1/namespaces/default").Err())
+	}}
+}
+
+func (p *Plane) apiServers() []*process.Process {
+	return slices.DeleteFunc([]*process.Process{p.APIServer, p.Lagging}, func(server *process.Process) bool { return server == nil })
+}
+
+// start starts the apiservers, and the stores that are not running.
+func (p *Plane) start(ctx context.Context) error {
+	for _, s := range p.stores {
+		if s.Running() {
+			continue
+		}
+		if err := s.Start(ctx); err != nil {
+			return err
+		}
+	}
+	var starts errgroup.Group
+	for _, server := range p.apiServers() {
+		starts.Go(func() error { return server.Start(ctx) })
+	}
+	return starts.Wait()
 }
 
 // Stop kills the control plane.
 func (p *Plane) Stop() {
-	p.APIServer.Kill()
-	p.Etcd.Kill()
-}
-
-// Compact makes etcd forget its history.
-func (p *Plane) Compact(ctx context.Context) error {
-	revision := p.etcd.Do(ctx, http.MethodPost, "/v3/maintenance/status", "{}").Get("header.revision").Int()
-	answer := p.etcd.Do(ctx, http.MethodPost, "/v3/kv/compaction", fmt.Sprintf(`{"revision":%d,"physical":true}`, revision))
-	if strings.Contains(string(answer.Body), "has been compacted") {
-		return nil
+	if p.Balancer != nil {
+		p.Balancer.close()
 	}
-	return answer.Err()
+	for _, server := range p.apiServers() {
+		server.Kill()
+	}
+	if p.lagProxy != nil {
+		p.lagProxy.close()
+	}
+	for _, s := range p.stores {
+		s.Kill()
+	}
 }
 
-// Backup restarts the control plane, and copies etcd's data while it is down.
+// Compact makes each etcd forget its history.
+func (p *Plane) Compact(ctx context.Context) error {
+	for _, s := range p.stores {
+		if err := s.compact(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Backup restarts the control plane, and copies the main etcd's data while it is down.
 func (p *Plane) Backup(ctx context.Context) error { return p.copyData(ctx, "etcd", "backup") }
 
 // Restore restarts the control plane on the backup.
 func (p *Plane) Restore(ctx context.Context) error { return p.copyData(ctx, "backup", "etcd") }
 
 func (p *Plane) copyData(ctx context.Context, from, to string) error {
-	p.APIServer.Kill()
+	for _, server := range p.apiServers() {
+		server.Kill()
+	}
 	_ = p.Etcd.Stop() // it exits by the signal
+	p.stores[0].transport.CloseIdleConnections()
 	if err := errors.Join(os.RemoveAll(p.path(to)), os.CopyFS(p.path(to), os.DirFS(p.path(from)))); err != nil {
 		return err
 	}

@@ -32,6 +32,8 @@ var kubernetes = []string{"kubernetes-server=1.34.3", "kubernetes-client=1.34.3"
 var sources = map[string]source{
 	// Packaged etcd is 3.4, on which the apiserver refuses streaming lists.
 	"etcd":                    {nil, "etcd", "go.etcd.io/etcd/server/v3", "a minute"},
+	"etcdutl":                 {nil, "etcd", "go.etcd.io/etcd/etcdutl/v3", "a minute"},
+	"kine":                    {nil, "kine", "github.com/k3s-io/kine", "two minutes"},
 	"kube-apiserver":          {kubernetes, "kubernetes", "k8s.io/kubernetes/cmd/kube-apiserver", "eleven minutes"},
 	"kubectl":                 {kubernetes, "kubernetes", "k8s.io/kubernetes/cmd/kubectl", "two minutes"},
 	"kube-controller-manager": {kubernetes, "kubernetes", "k8s.io/kubernetes/cmd/kube-controller-manager", "three minutes"},
