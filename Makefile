@@ -11,6 +11,7 @@ PROGRAMS = ./cloud/cmd/metarelay-cloud ./edge/cmd/metarelay-edge
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 STAMP = -X github.com/metarelay/metarelay/internal/version.stamp=$(VERSION)
 SOAK_FAULTS ?= 500
+CLUSTER_FAULTS ?= 24
 SIM_FAULTS ?= 100000
 REQUESTS ?= 20000
 DIST ?= dist
@@ -20,7 +21,7 @@ IMAGE_ARCH ?= $(shell $(GO) env GOARCH)
 DOCKER ?= docker
 
 .DEFAULT_GOAL := help
-.PHONY: help build dist image demo test test-core test-packaging test-release differential sim soak fuzz bench lint clean
+.PHONY: help build dist image demo test test-core test-clusters test-packaging test-release differential sim soak fuzz bench lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -54,6 +55,10 @@ test-core: ## Test the node's budgets, age and store with hundreds of megabytes,
 	@$(TOOL) etcd kube-apiserver >/dev/null
 	$(GO) test -tags=core -vet=off -count=1 -parallel=20 -timeout=30m ./test/core $(TEST_FLAGS)
 	$(GO) test -tags=core -vet=off -count=1 -parallel=4 -timeout=30m -run=^TestBulk ./test/e2e $(TEST_FLAGS)
+
+test-clusters: ## Run the fault suite behind a balancer and with Events apart (CLUSTER_FAULTS=24, SEED=n), and the main tests on kine
+	@$(TOOL) etcd etcdutl kine kube-apiserver >/dev/null
+	$(GO) test -tags=clusters -vet=off -count=1 -parallel=3 -timeout=30m -run=^TestCluster ./test/robustness -faults=$(CLUSTER_FAULTS) $(if $(SEED),-seed=$(SEED)) $(TEST_FLAGS)
 
 test-packaging: ## Test the chart, the monitoring files, dist, go install, and the build for KubeEdge
 	@$(TOOL) etcd kube-apiserver kube-controller-manager helm prometheus >/dev/null

@@ -5,15 +5,11 @@
 package packaging
 
 import (
-	"bytes"
-	"os"
-	"os/exec"
-	"strings"
 	"testing"
 
+	"github.com/metarelay/metarelay/test/internal/endtoend"
 	"github.com/metarelay/metarelay/test/internal/relay"
 	"github.com/metarelay/metarelay/test/internal/site"
-	"github.com/metarelay/metarelay/test/internal/tools"
 )
 
 // build returns the programs as the other tests have them.
@@ -34,32 +30,4 @@ func expectRelay(s *site.Site, edge *relay.Edge) {
 	s.ExpectEvents(w, "ADDED a")
 }
 
-// endToEnd runs the named end-to-end tests, and fails unless each of them ran and passed.
-func endToEnd(t *testing.T, env []string, tests ...string) {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), "go", "test", "-v", "-vet=off", "-count=1", "-parallel=8", "-run=^("+strings.Join(tests, "|")+")$", "./test/e2e")
-	cmd.Dir, cmd.Env = tools.Root(), append(os.Environ(), env...)
-	output, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%v\n%s", err, output)
-	}
-	for _, test := range tests {
-		if !bytes.Contains(output, []byte("--- PASS: "+test+" ")) {
-			t.Errorf("%s did not run", test)
-		}
-	}
-}
-
-// withinANamespace are main end-to-end tests that read nothing outside their own namespace.
-var withinANamespace = []string{
-	"TestWatchersFromAnyVersionMissNothing", "TestInformersSyncByStreamingAndPlainList", "TestOnlyDifferencesCrossAfterAnOutageAndACloudRestart",
-	"TestWritesConformAndAreReadBack", "TestLostRightEndsReadsAndWatchesAndTakesTheViewAlong", "TestPodsTokenWorksOnItsNodeUntilThePodGoes",
-	"TestRevokedNodeIsDroppedAndKeptOutByEveryReplica", "TestTokensAreListedDeletedAndClaimOnlyFreeNames", "TestLeaderDeletesExpiredTokensAlone",
-	"TestNodeListFollowsANodeThroughFailoverWithoutSteadyWrites", "TestSIGTERMStopsBothProgramsCleanly",
-}
-
-var mainTests = append([]string{
-	"TestEventsListsAndGetsEqualTheApiservers", "TestClusterScopedKindsAndNodeSelectors", "TestWatchersShareViewsAndOneApiserverWatch",
-	"TestRelistInTheCloudLosesNoDeletion", "TestReadsConformOnlineAndOffline", "TestPlainEndpointIsTheNodeUnderTheNodeAuthorizer",
-	"TestVerdictsEqualTheApiserversAndOfflineDiscloseNothingNew",
-}, withinANamespace...)
+var endToEnd, mainTests, withinANamespace = endtoend.Run, endtoend.Main, endtoend.WithinANamespace

@@ -5,14 +5,18 @@ import (
 	"context"
 	"flag"
 	"math/rand/v2"
+	"path"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/metarelay/metarelay/edge"
 	"github.com/metarelay/metarelay/test/internal/clients"
+	"github.com/metarelay/metarelay/test/internal/controlplane"
 	"github.com/metarelay/metarelay/test/internal/faultlink"
 	"github.com/metarelay/metarelay/test/internal/process"
 	"github.com/metarelay/metarelay/test/internal/promise"
@@ -36,16 +40,28 @@ const longRun = 12 * faultsPerRound
 // run is the system under test, with its clients.
 type run struct {
 	*site.Site
-	*clients.Recorder
-	collection string
-	random     *rand.Rand
-	clouds     []*relay.Cloud
-	nodes      []*node
-	bystander  *node
-	learned    learned
-	lastCalm   promise.Calm
+	subjects []*subject
+	random   *rand.Rand
+	clouds   []*relay.Cloud
+	nodes    []*node
 	// ends are the times by which each replica's processes had ended.
 	ends map[*relay.Cloud][]time.Time
+}
+
+// subject is a collection that the clients work on. It has its own history, since only the versions of one resource compare.
+type subject struct {
+	*clients.Recorder
+	path string
+	// bystander serves this collection alone, so that all on its link can be accounted for.
+	bystander *node
+	learned   learned
+	lastCalm  promise.Calm
+}
+
+// setting is the cluster of a run, and what its clients work on besides ConfigMaps.
+type setting struct {
+	shape  controlplane.Shape
+	events bool
 }
 
 type node struct {
@@ -108,7 +124,9 @@ var allFaults = []fault{
 var longSilence = fault{"link silent for long", false, func(r *run, n *node) {
 	n.Link.Set(faultlink.Conditions{Silent: true})
 	clients.Rest(r.T.Context(), 35*time.Second)
-	r.Sample(r.T.Context(), n.clients)
+	for _, s := range r.subjects {
+		s.Sample(r.T.Context(), n.clients)
+	}
 	r.linger()
 	n.Link.Mend()
 }}
@@ -125,33 +143,65 @@ func (r *run) restart(cloud *relay.Cloud, end func(*process.Process)) {
 }
 
 func (r *run) killEdge(n *node) {
-	r.Fault("edge dead", n.Name, promise.Kills, func() { r.Crash(n.Process) })
+	r.fault("edge dead", n.Name, promise.Kills, func() { r.Crash(n.Process) })
+}
+
+// around runs do inside one call of wrap for each subject.
+func (r *run) around(wrap func(s *subject, do func()), do func()) {
+	for _, s := range r.subjects {
+		inner := do
+		do = func() { wrap(s, inner) }
+	}
+	do()
+}
+
+// fault records the time that inject takes in every history.
+func (r *run) fault(name, node string, effect promise.Effect, inject func()) {
+	r.around(func(s *subject, do func()) { s.Fault(name, node, effect, do) }, inject)
 }
 
 // calm lets all settle, and the workload run undisturbed for a time.
 func (r *run) calm(length time.Duration) {
-	var err error
-	r.lastCalm, err = r.Calm(r.T.Context(), length)
-	r.Must(err)
+	var calms errgroup.Group
+	for _, s := range r.subjects {
+		calms.Go(func() (err error) {
+			s.lastCalm, err = s.Calm(r.T.Context(), length)
+			return err
+		})
+	}
+	r.Must(calms.Wait())
 	r.learn()
 }
 
-func (r *run) newNode(cloud *relay.Cloud, name string, idleTime, resyncPeriod time.Duration) *node {
+func (r *run) newNode(cloud *relay.Cloud, name string, idleTime, resyncPeriod time.Duration, subjects ...*subject) *node {
 	config := edge.DefaultConfig()
 	config.ViewIdleTime, config.ResyncPeriod = cmp.Or(idleTime, config.ViewIdleTime), cmp.Or(resyncPeriod, config.ResyncPeriod)
 	e := r.Edge(cloud, name, "--view-idle-time="+config.ViewIdleTime.String(), "--resync-period="+config.ResyncPeriod.String())
 	n := &node{e, &clients.Node{Name: e.Name, API: e.API, Admin: e.Admin, Settings: clients.SettingsOf(config), LinkBytes: e.Link.Bytes}}
-	r.Add(n.clients)
+	for _, s := range subjects {
+		s.Add(n.clients)
+	}
 	return n
 }
 
+func (r *run) addSubject(collection clients.Collection) {
+	collection.Objects = 12
+	s := &subject{Recorder: clients.NewRecorder(r.Cluster, collection), path: collection.Path}
+	s.learned.version = r.Get(r.Cluster, s.path).Version()
+	s.bystander = r.newNode(r.clouds[0], "bystander-"+path.Base(s.path), 0, 0, s)
+	r.subjects = append(r.subjects, s)
+}
+
 func (r *run) startClients(ctx context.Context, running *sync.WaitGroup) {
-	const readPause, writePause = 25 * time.Millisecond, 25 * time.Millisecond
-	random := func(stream uint64) *rand.Rand { return rand.New(rand.NewPCG(*seed, stream)) }
-	r.StartClients(ctx, running, r.nodes[0].clients, clients.Cast{Wide: true, ReadPause: readPause}, random(1))
-	r.StartClients(ctx, running, r.nodes[1].clients, clients.Cast{ReadPause: readPause, WritePause: writePause}, random(2))
-	r.StartBystander(ctx, running, r.bystander.clients, random(3))
-	running.Go(func() { r.Write(ctx, writePause, random(4)) })
+	// The subjects share one load.
+	pause := time.Duration(len(r.subjects)) * 25 * time.Millisecond
+	for i, s := range r.subjects {
+		random := func(stream uint64) *rand.Rand { return rand.New(rand.NewPCG(*seed, 10*uint64(i)+stream)) }
+		s.StartClients(ctx, running, r.nodes[0].clients, clients.Cast{Wide: true, ReadPause: pause}, random(1))
+		s.StartClients(ctx, running, r.nodes[1].clients, clients.Cast{ReadPause: pause, WritePause: pause}, random(2))
+		s.StartBystander(ctx, running, s.bystander.clients, random(3))
+		running.Go(func() { s.Write(ctx, pause, random(4)) })
+	}
 }
 
 // round injects faults one on the heels of the other, lets all settle, and leaves a calm.
@@ -164,11 +214,12 @@ func (r *run) round(batch []fault, injected map[string]int) {
 			if !f.shared {
 				aim = n.Name
 			}
-			r.Fault(f.name, aim, promise.Disturbs, func() { f.inject(r, n) })
+			r.fault(f.name, aim, promise.Disturbs, func() { f.inject(r, n) })
 			injected[f.name]++
 		}
 	}
-	r.Must(r.Shelter(r.T.Context(), r.bystander.clients, r.lastCalm, func() { inject(batch[:own/2]) }))
+	shelter := func(s *subject, do func()) { r.Must(s.Shelter(r.T.Context(), s.bystander.clients, s.lastCalm, do)) }
+	r.around(shelter, func() { inject(batch[:own/2]) })
 	later := batch[own/2:]
 	r.random.Shuffle(len(later), func(i, j int) { later[i], later[j] = later[j], later[i] })
 	inject(later)
@@ -176,21 +227,29 @@ func (r *run) round(batch []fault, injected map[string]int) {
 }
 
 // underLoad starts the system and its clients, lets disturb have its way, and checks what the clients saw.
-func underLoad(t *testing.T, disturb func(*run)) {
+func underLoad(t *testing.T, in setting, disturb func(*run)) {
 	t.Parallel()
 	binaries, err := relay.Build(t.Context(), t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := &run{Site: site.New(t, nil, binaries), random: rand.New(rand.NewPCG(*seed, 99)), ends: map[*relay.Cloud][]time.Time{}}
-	r.collection = r.Path("configmaps")
-	r.Recorder = clients.NewRecorder(r.Cluster, clients.Collection{Path: r.collection, Objects: 12})
-	r.learned.version = r.Get(r.Cluster, r.collection).Version()
+	plane, err := controlplane.StartWith(t.Context(), t.TempDir(), t.Logf, controlplane.Options{Shape: in.shape})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(plane.Stop)
+	r := &run{Site: site.New(t, plane, binaries), random: rand.New(rand.NewPCG(*seed, 99)), ends: map[*relay.Cloud][]time.Time{}}
 	for range replicas {
 		r.clouds = append(r.clouds, r.Cloud(append([]string{"--drain-time=1s"}, site.QuickElection...)...))
 	}
-	r.bystander = r.newNode(r.clouds[0], "bystander", 0, 0)
-	r.nodes = []*node{r.newNode(r.clouds[0], "one", 0, 2*time.Second), r.newNode(r.clouds[1], "two", 200*time.Millisecond, 0)}
+	r.addSubject(clients.Collection{Path: r.Path("configmaps")})
+	if in.events {
+		// Only this namespace takes Events that are about no object. A new apiserver may have left one there.
+		const events = "/api/v1/namespaces/default/events"
+		r.Delete(events)
+		r.addSubject(clients.Collection{Path: events, Kind: "Event"})
+	}
+	r.nodes = []*node{r.newNode(r.clouds[0], "one", 0, 2*time.Second, r.subjects...), r.newNode(r.clouds[1], "two", 200*time.Millisecond, 0, r.subjects...)}
 
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
@@ -202,46 +261,52 @@ func underLoad(t *testing.T, disturb func(*run)) {
 	stop()
 	running.Wait()
 	if *faults >= longRun {
-		r.Must(r.TemptToWaste(t.Context(), r.newNode(r.clouds[0], "metered", 0, 0).clients, r.random))
+		for _, s := range r.subjects {
+			r.Must(s.TemptToWaste(t.Context(), r.newNode(r.clouds[0], "metered-"+path.Base(s.path), 0, 0, s).clients, r.random))
+		}
 	}
 	r.learn()
-	r.check(t)
-}
-
-func (r *run) check(t *testing.T) {
-	h := r.History()
-	for _, violation := range promise.Check(h) {
-		var story strings.Builder
-		h.Explain(&story, violation)
-		t.Errorf("with -seed=%d: %s", *seed, &story)
+	for _, s := range r.subjects {
+		s.check(t)
 	}
 	if err := OneLeader(r.terms()); err != nil {
 		t.Errorf("with -seed=%d: %v", *seed, err)
 	}
+}
+
+func (s *subject) check(t *testing.T) {
+	h, resource := s.History(), path.Base(s.path)
+	for _, violation := range promise.Check(h) {
+		var story strings.Builder
+		h.Explain(&story, violation)
+		t.Errorf("with -seed=%d, of %s: %s", *seed, resource, &story)
+	}
 	done := h.Activity()
 	if done.Reads < *faults || done.Writes == 0 || done.Events < *faults {
-		t.Error("the clients did too little for the run to mean anything")
+		t.Errorf("the clients did too little with %s for the run to mean anything", resource)
 	}
-	t.Logf("seed %d: %v", *seed, done)
+	t.Logf("seed %d, %s: %v", *seed, resource, done)
+}
+
+// injectFaults deals from a shuffled deck, so that a short run has each kind of fault.
+func (r *run) injectFaults(kinds []fault) {
+	injected, deck := map[string]int{}, []fault(nil)
+	for done := 0; done < *faults; done += faultsPerRound {
+		for len(deck) < faultsPerRound {
+			for _, i := range r.random.Perm(len(kinds)) {
+				deck = append(deck, kinds[i])
+			}
+		}
+		batch := slices.Clone(deck[:faultsPerRound])
+		if (done+faultsPerRound)%longRun == 0 {
+			batch = append(batch, longSilence)
+		}
+		r.round(batch, injected)
+		deck = deck[faultsPerRound:]
+	}
+	r.T.Log("faults:", injected)
 }
 
 func TestPromisesHoldUnderFaults(t *testing.T) {
-	underLoad(t, func(r *run) {
-		injected, deck := map[string]int{}, []fault(nil)
-		for done := 0; done < *faults; done += faultsPerRound {
-			// Faults are dealt from a shuffled deck, so that a short run has each of them.
-			for len(deck) < faultsPerRound {
-				for _, i := range r.random.Perm(len(allFaults)) {
-					deck = append(deck, allFaults[i])
-				}
-			}
-			batch := slices.Clone(deck[:faultsPerRound])
-			if (done+faultsPerRound)%longRun == 0 {
-				batch = append(batch, longSilence)
-			}
-			r.round(batch, injected)
-			deck = deck[faultsPerRound:]
-		}
-		t.Log("faults:", injected)
-	})
+	underLoad(t, setting{}, func(r *run) { r.injectFaults(allFaults) })
 }

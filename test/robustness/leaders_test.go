@@ -46,7 +46,7 @@ func (r *run) awaitLeader() (leader *relay.Cloud) {
 }
 
 func TestReplicasAreKilledAndRestartedInTurn(t *testing.T) {
-	underLoad(t, func(r *run) {
+	underLoad(t, setting{}, func(r *run) {
 		for turn := range 2 * replicas {
 			// First each in turn, then whichever leads.
 			cloud, leader := r.clouds[turn%replicas], r.awaitLeader()

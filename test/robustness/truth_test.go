@@ -15,12 +15,18 @@ type learned struct {
 	at time.Duration
 }
 
-// learn reads the truth so far.
+// learn reads the truth so far, from an apiserver that does not lag.
 func (r *run) learn() {
-	before := r.Now()
-	marker, err := r.Mark(r.T.Context())
+	for _, s := range r.subjects {
+		r.learnOf(s)
+	}
+}
+
+func (r *run) learnOf(s *subject) {
+	before := s.Now()
+	marker, err := s.Mark(r.T.Context())
 	r.Must(err)
-	w := r.Watch(r.Cluster, api.Query(r.collection, "resourceVersion=%d", r.learned.version))
+	w := r.Watch(r.Cluster, api.Query(s.path, "resourceVersion=%d", s.learned.version))
 	defer w.Stop()
 	var events []api.Event
 	r.Until("the apiserver's events", func() bool {
@@ -33,19 +39,21 @@ func (r *run) learn() {
 		events = events[:i+1]
 		return i >= 0
 	})
-	r.Record(func(h *promise.History, now time.Duration) {
+	s.Record(func(h *promise.History, now time.Duration) {
 		for _, e := range events {
-			h.Truth = append(h.Truth, promise.Change{Event: e, Span: promise.Span{Start: r.learned.at, End: now}})
+			h.Truth = append(h.Truth, promise.Change{Event: e, Span: promise.Span{Start: s.learned.at, End: now}})
 		}
 	})
-	r.learned = learned{marker, before}
+	s.learned = learned{marker, before}
 }
 
 // forgetting does what destroys the apiserver's history. The replicas' Leases move the cluster's version on meanwhile.
 func (r *run) forgetting(do func()) {
-	r.HoldWriters(func() {
+	r.around((*subject).HoldWriters, func() {
 		r.learn()
 		do()
-		r.learned.version = r.Get(r.Cluster, r.collection).Version()
+		for _, s := range r.subjects {
+			s.learned.version = r.Get(r.Cluster, s.path).Version()
+		}
 	})
 }
