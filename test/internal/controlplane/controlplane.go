@@ -63,7 +63,7 @@ func StartWith(ctx context.Context, dir string, say tools.Say, options Options) 
 func (p *Plane) path(name string) string { return filepath.Join(p.Dir, name) }
 
 func (p *Plane) setUp(ctx context.Context, options Options) error {
-	if err := errors.Join(p.writeKeys(), os.WriteFile(p.path("tokens.csv"), []byte(p.Admin.Token+",admin,admin,system:masters\n"), 0o600)); err != nil {
+	if err := errors.Join(p.writeKeys(options.Address), os.WriteFile(p.path("tokens.csv"), []byte(p.Admin.Token+",admin,admin,system:masters\n"), 0o600)); err != nil {
 		return err
 	}
 	if err := p.addStores(ctx, options.Shape); err != nil {
@@ -117,6 +117,16 @@ func (p *Plane) addAPIServers(ctx context.Context, options Options) error {
 	path, err := tools.Find(ctx, "kube-apiserver", p.say)
 	if err != nil {
 		return err
+	}
+	if options.Address != nil {
+		certFile, keyFile, err := p.ClientCertificate("kubelet-client", "kube-apiserver", "system:masters")
+		if err != nil {
+			return err
+		}
+		options.APIServerFlags = append([]string{
+			"--bind-address=0.0.0.0", "--advertise-address=" + options.Address.String(), "--kubelet-preferred-address-types=InternalIP",
+			"--kubelet-client-certificate=" + certFile, "--kubelet-client-key=" + keyFile,
+		}, options.APIServerFlags...)
 	}
 	p.APIServer = p.newAPIServer(path, "kube-apiserver.log", p.Admin, p.stores[0].url(), options)
 	if options.Shape != Balanced {

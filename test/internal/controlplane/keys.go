@@ -16,7 +16,11 @@ import (
 	"k8s.io/client-go/util/keyutil"
 )
 
-func (p *Plane) writeKeys() error {
+func (p *Plane) writeKeys(address net.IP) error {
+	addresses := []net.IP{net.IPv4(127, 0, 0, 1)}
+	if address != nil {
+		addresses = append(addresses, address)
+	}
 	accountKey, err := keyutil.MakeEllipticPrivateKeyPEM()
 	if err != nil {
 		return err
@@ -27,7 +31,7 @@ func (p *Plane) writeKeys() error {
 	return errors.Join(
 		os.WriteFile(p.path("sa.key"), accountKey, 0o600),
 		p.issue("apiserver", &x509.Certificate{
-			Subject: pkix.Name{CommonName: "kube-apiserver"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+			Subject: pkix.Name{CommonName: "kube-apiserver"}, IPAddresses: addresses, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 		}),
 	)
 }

@@ -1,5 +1,7 @@
 package controlplane
 
+import "net"
+
 // Shape is one of the ways in which real clusters are put together.
 type Shape string
 
@@ -25,6 +27,9 @@ const VersionGap = 1_000_000_000
 // Options say what differs from the usual control plane.
 type Options struct {
 	Shape Shape
+	// Address is for real kubelets, and only for a network namespace that the test has made. The
+	// apiserver then listens on every address, advertises this one, and calls kubelets with a certificate.
+	Address net.IP
 	// APIServerFlags come after the usual ones, and so win.
 	APIServerFlags []string
 }

@@ -28,6 +28,8 @@ type Process struct {
 	Log string
 	// Ready returns nil once the server answers.
 	Ready func(context.Context) error
+	// Spawn takes the place of the command's Start, to start it in another namespace.
+	Spawn func(*exec.Cmd) error
 
 	cmd  *exec.Cmd
 	done chan struct{}
@@ -67,7 +69,11 @@ func (p *Process) Launch() error {
 	cmd := exec.CommandContext(context.Background(), p.Path, p.Args...)
 	cmd.Dir = p.Dir
 	cmd.Stdout, cmd.Stderr, cmd.Env, cmd.SysProcAttr = log, log, append(os.Environ(), p.Env...), attributes()
-	if err := cmd.Start(); err != nil {
+	spawn := p.Spawn
+	if spawn == nil {
+		spawn = (*exec.Cmd).Start
+	}
+	if err := spawn(cmd); err != nil {
 		return err
 	}
 	done := make(chan struct{})

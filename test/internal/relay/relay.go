@@ -112,6 +112,21 @@ type Edge struct {
 
 // NewEdge returns an edge that has not been started. It joins with a token of the cloud's, unless a flag gives one.
 func (b Binaries) NewEdge(ctx context.Context, dir string, cloud *Cloud, name string, flags ...string) (*Edge, error) {
+	link, err := faultlink.Start(cloud.Address)
+	if err != nil {
+		return nil, err
+	}
+	e, err := b.NewEdgeDialing(ctx, dir, cloud, link.Address, name, flags...)
+	if err != nil {
+		link.Close()
+		return nil, err
+	}
+	e.Link = link
+	return e, nil
+}
+
+// NewEdgeDialing is NewEdge for an edge that has a network between it and the cloud's address, and so no Link.
+func (b Binaries) NewEdgeDialing(ctx context.Context, dir string, cloud *Cloud, address, name string, flags ...string) (*Edge, error) {
 	if !slices.ContainsFunc(flags, func(flag string) bool { return strings.HasPrefix(flag, "--token") }) {
 		token, err := cloud.Command(ctx, "token", "create", "--node="+name)
 		if err != nil {
@@ -119,19 +134,15 @@ func (b Binaries) NewEdge(ctx context.Context, dir string, cloud *Cloud, name st
 		}
 		flags = append(slices.Clone(flags), "--token="+token)
 	}
-	link, err := faultlink.Start(cloud.Address)
-	if err != nil {
-		return nil, err
-	}
 	secure, plain, admin := process.FreeAddress(), process.FreeAddress(), process.FreeAddress()
 	e := &Edge{
-		Name: name, DataDir: filepath.Join(dir, name), Link: link,
+		Name: name, DataDir: filepath.Join(dir, name),
 		API: api.New("https://"+secure, ""), Plain: api.New("http://"+plain, ""), Admin: api.New("http://"+admin, ""),
 	}
 	e.Process = &process.Process{
 		Path: b.Edge, Log: filepath.Join(dir, name+".log"), Env: []string{raceOptions},
 		Args: append([]string{
-			"--cloud=" + link.Address, "--node-name=" + name, "--data-dir=" + e.DataDir,
+			"--cloud=" + address, "--node-name=" + name, "--data-dir=" + e.DataDir,
 			"--listen=" + secure, "--insecure-listen=" + plain, "--admin-listen=" + admin,
 		}, flags...),
 		Ready: func(ctx context.Context) error { return e.Admin.Get(ctx, "/readyz").Err() },
@@ -147,5 +158,7 @@ func (e *Edge) Online(ctx context.Context) bool {
 // Close kills the edge and its link.
 func (e *Edge) Close() {
 	e.Kill()
-	e.Link.Close()
+	if e.Link != nil {
+		e.Link.Close()
+	}
 }

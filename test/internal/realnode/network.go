@@ -1,0 +1,132 @@
+//go:build linux
+
+package realnode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"runtime"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+
+	"github.com/metarelay/metarelay/test/internal/api"
+)
+
+// Network is a network namespace. It lasts as long as the sandbox.
+type Network struct {
+	// Address is where the others reach it, once the router has attached it.
+	Address   net.IP
+	namespace netns.NsHandle
+	links     *netlink.Handle
+}
+
+func openNetwork(namespace netns.NsHandle) (*Network, error) {
+	links, err := netlink.NewHandleAt(namespace)
+	if err != nil {
+		return nil, err
+	}
+	return &Network{namespace: namespace, links: links}, links.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}})
+}
+
+func currentNetwork() (*Network, error) {
+	namespace, err := netns.Get()
+	if err != nil {
+		return nil, err
+	}
+	return openNetwork(namespace)
+}
+
+func newNetwork() (*Network, error) {
+	var namespace netns.NsHandle
+	if err := awayFromHome(func() (err error) {
+		namespace, err = netns.New()
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	return openNetwork(namespace)
+}
+
+// awayFromHome lets a function change its thread's network, and changes it back.
+func awayFromHome(do func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	home, err := netns.Get()
+	if err != nil {
+		return err
+	}
+	defer home.Close()
+	outcome := do()
+	if err := netns.Set(home); err != nil {
+		panic(err) // other goroutines would get a thread in the wrong network
+	}
+	return outcome
+}
+
+// within runs a function in the network. Sockets and processes that it makes stay there.
+func (n *Network) within(do func() error) error {
+	return awayFromHome(func() error {
+		if err := netns.Set(n.namespace); err != nil {
+			return err
+		}
+		return do()
+	})
+}
+
+// Spawn starts a command in the network.
+func (n *Network) Spawn(cmd *exec.Cmd) error { return n.within(cmd.Start) }
+
+// Dial connects from the network. The address must be numeric, as names are looked up on other threads.
+func (n *Network) Dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
+	err = n.within(func() (err error) {
+		conn, err = (&net.Dialer{}).DialContext(ctx, network, address)
+		return err
+	})
+	return conn, err
+}
+
+// Client returns a client that calls the same server as the same caller, from the network.
+func (n *Network) Client(c api.Client) api.Client {
+	c.HTTP = api.New(c.URL, c.Token).HTTP
+	c.HTTP.Transport.(*http.Transport).DialContext = n.Dial //nolint:forcetypeassert // api.New makes one
+	return c
+}
+
+func (n *Network) bringUp(device string, address net.IP) error {
+	link, err := n.links.LinkByName(device)
+	if err != nil {
+		return err
+	}
+	if err := n.links.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: address, Mask: net.CIDRMask(24, 32)}}); err != nil {
+		return err
+	}
+	return n.links.LinkSetUp(link)
+}
+
+// router joins networks, and has no route beyond them.
+type router struct{ *Network }
+
+func newRouter() (router, error) {
+	network, err := newNetwork()
+	if err != nil {
+		return router{}, err
+	}
+	return router{network}, network.within(func() error { return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0o600) })
+}
+
+// attach gives a network a link to the router, and a subnet of the range that is reserved for tests.
+func (r router) attach(n *Network, subnet byte) error {
+	const uplink = "uplink"
+	port, gateway := fmt.Sprint("port", subnet), net.IPv4(198, 18, subnet, 1)
+	n.Address = net.IPv4(198, 18, subnet, 2)
+	if err := r.links.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: port}, PeerName: uplink, PeerNamespace: netlink.NsFd(n.namespace)}); err != nil {
+		return err
+	}
+	return errors.Join(r.bringUp(port, gateway), n.bringUp(uplink, n.Address), n.links.RouteAdd(&netlink.Route{Gw: gateway}))
+}
