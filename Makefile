@@ -21,7 +21,7 @@ IMAGE_ARCH ?= $(shell $(GO) env GOARCH)
 DOCKER ?= docker
 
 .DEFAULT_GOAL := help
-.PHONY: help build dist image demo test test-core test-clusters test-packaging test-release differential sim soak fuzz bench lint clean
+.PHONY: help build dist image demo test test-core test-clusters test-node test-clients test-packaging test-release differential sim soak fuzz bench lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -59,6 +59,13 @@ test-core: ## Test the node's budgets, age and store with hundreds of megabytes,
 test-clusters: ## Run the fault suite behind a balancer and with Events apart (CLUSTER_FAULTS=24, SEED=n), and the main tests on kine
 	@$(TOOL) etcd etcdutl kine kube-apiserver >/dev/null
 	$(GO) test -tags=clusters -vet=off -count=1 -parallel=3 -timeout=30m -run=^TestCluster ./test/robustness -faults=$(CLUSTER_FAULTS) $(if $(SEED),-seed=$(SEED)) $(TEST_FLAGS)
+
+test-node: ## Test with a real kubelet and containerd, in namespaces of their own (needs root)
+	$(GO) test -tags=node -vet=off -count=1 -timeout=30m ./test/node ./test/internal/realnode $(TEST_FLAGS)
+
+test-clients: ## Test the official clients of other languages through a node
+	@$(TOOL) etcd kube-apiserver python >/dev/null
+	$(GO) test -tags=clients -vet=off -count=1 -timeout=30m ./test/clients $(TEST_FLAGS)
 
 test-packaging: ## Test the chart, the monitoring files, dist, go install, and the build for KubeEdge
 	@$(TOOL) etcd kube-apiserver kube-controller-manager helm prometheus >/dev/null
