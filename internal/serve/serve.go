@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"math"
 	"net"
 	"net/http"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 	"k8s.io/klog/v2"
 )
 
@@ -87,6 +89,7 @@ func HTTP(ctx context.Context, server *http.Server, l net.Listener) error {
 	server.ReadHeaderTimeout, server.IdleTimeout = headerTimeout, idleTimeout
 	server.BaseContext = func(net.Listener) context.Context { return ctx }
 	server.ErrorLog = log.New(serverLog{}, "", 0)
+	upgrades := trackUpgrades(server)
 	stopped := make(chan struct{})
 	defer context.AfterFunc(ctx, func() {
 		defer close(stopped)
@@ -95,6 +98,7 @@ func HTTP(ctx context.Context, server *http.Server, l net.Listener) error {
 		if server.Shutdown(grace) != nil {
 			_ = server.Close() // a client has stopped reading
 		}
+		_ = upgrades.Acquire(grace, math.MaxInt64) // likewise
 	})()
 	var err error
 	if server.TLSConfig != nil {
@@ -107,6 +111,18 @@ func HTTP(ctx context.Context, server *http.Server, l net.Listener) error {
 	}
 	<-stopped
 	return nil
+}
+
+// trackUpgrades returns a semaphore that is held by each request which may take its connection over. Shutdown does not wait for those.
+func trackUpgrades(server *http.Server) *semaphore.Weighted {
+	upgrades, handler := semaphore.NewWeighted(math.MaxInt64), server.Handler
+	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Upgrade") != "" && upgrades.TryAcquire(1) {
+			defer upgrades.Release(1)
+		}
+		handler.ServeHTTP(w, r)
+	})
+	return upgrades
 }
 
 // serverLog keeps failed handshakes, which anyone can cause, out of the default log.

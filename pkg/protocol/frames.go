@@ -247,6 +247,11 @@ type Request struct {
 	AsNode bool   `cbor:"6,keyasint,omitempty"`
 	// Narrow asks for NarrowWindow in place of BodyWindow.
 	Narrow bool `cbor:"7,keyasint,omitempty"`
+	// Upgrade is the protocol that the caller asks to switch to. After status 101, Body frames carry the connection's bytes both ways.
+	Upgrade string `cbor:"8,keyasint,omitempty"`
+	// More says that the body comes in Body frames instead, as the cloud gives Credit. Length is its size, or 0 if that is not known.
+	More   bool  `cbor:"9,keyasint,omitempty"`
+	Length int64 `cbor:"10,keyasint,omitempty"`
 }
 
 // Response is the head of the apiserver's answer.
@@ -265,15 +270,19 @@ type Written struct {
 	Version uint64 `cbor:"2,keyasint"`
 }
 
-// Body is a piece of the apiserver's answer.
+// Body is a piece of the apiserver's answer or, from the node, of what the caller sends. End closes that direction alone.
 type Body struct {
 	Data []byte `cbor:"1,keyasint,omitempty"`
 	End  bool   `cbor:"2,keyasint,omitempty"`
+	// Trailer comes with the End of an answer.
+	Trailer map[string][]string `cbor:"3,keyasint,omitempty"`
 }
 
-// Credit says that the node has passed on this many more bytes of Body.
+// Credit says that there is room for this many more bytes of Body.
 type Credit struct {
 	Bytes uint32 `cbor:"1,keyasint"`
+	// End is the cloud's word on an upgraded connection that it takes no more: it has passed on all, or the apiserver has gone.
+	End bool `cbor:"2,keyasint,omitempty"`
 }
 
 // Discover asks for the discovery documents that the node lacks.

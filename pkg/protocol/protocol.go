@@ -15,6 +15,9 @@
 //	Request    Response Body...     (the node returns Credit as it reads)
 //	Discover   Documents
 //
+// After a Request with More, or one whose Response has status 101, the node sends Body too,
+// and the cloud returns Credit for that.
+//
 // A change is Put, Patch, Remove or Progress. Unsynced may come between those, and
 // before a Snapshot. NoticeStream is always open: it has ClusterState, Signer,
 // Documents and Renewal from the cloud, and Message and Receipt in both directions.
@@ -32,6 +35,10 @@ const (
 	LinkPath = "/link"
 	// InstanceHeader gives that request a random text that is the same for as long as the node's process runs.
 	InstanceHeader = "Metarelay-Instance"
+	// FeaturesHeader, in the answer to that request, lists what the cloud can do beyond the first release, with commas between.
+	FeaturesHeader = "Metarelay-Features"
+	// FeatureTunnels says that the cloud takes a Request with Upgrade, with More, and with any header.
+	FeatureTunnels = "tunnels"
 	// JoinPath is where a node trades a join token for a certificate.
 	JoinPath = "/v1/join"
 	// ServerName is the name in the cloud's certificate, whatever address it is reached by.
@@ -49,7 +56,7 @@ const (
 	MaxStreams = 8192
 	// BodyWindow is how many bytes of a response the cloud may send ahead of the node's Credit.
 	BodyWindow = 256 << 10
-	// NarrowWindow takes its place for a node that has many responses on their way.
+	// NarrowWindow takes its place for a node that has many responses on their way, and is the least that any window is.
 	NarrowWindow = 8 << 10
 
 	// HeartbeatInterval is the longest that either side stays silent.
@@ -61,7 +68,8 @@ const (
 // NoticeStream carries what either side says unasked. A node numbers its streams above it.
 const NoticeStream = 1
 
-// Forwarded says whether a request header, in canonical form, travels to the apiserver.
+// Forwarded says whether a request header, in canonical form, travels to the apiserver
+// through any cloud. One with FeatureTunnels passes on all but those that a proxy must not.
 func Forwarded(header string) bool {
 	switch header {
 	case "Accept", "Audit-Id", "Content-Encoding", "Content-Type", "If-Modified-Since", "If-None-Match", "User-Agent":

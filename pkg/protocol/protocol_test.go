@@ -26,8 +26,9 @@ var frames = []Frame{
 	&Put{[]byte("{}")}, &Patch{"a/b", []byte{1}, 2}, &Remove{Key: "a/b", Version: 1}, &Progress{1}, &Poll{},
 	&Review{Token: "t", AsNode: true, Verb: "get", Scope: scope},
 	&Verdict{User: "u", Identity: []byte{1}, Verbs: []string{"get"}, Scope: scope, Grant: []byte{2}, Reason: "r", Audiences: []string{"a"}},
-	&Request{"GET", "/\xff", map[string][]string{"A": {"b"}}, []byte{1}, "t", true, false}, &Response{200, map[string][]string{"A": {"b"}}, []Written{{scope, 1}}},
-	&Body{[]byte{1}, true}, &Credit{1}, &Discover{&Hashes{1}}, &Documents{1, []Document{{"/api", "a/b", []byte{1}}}, Hashes{2}},
+	&Request{Method: "GET", URI: "/\xff", Header: map[string][]string{"A": {"b"}}, Body: []byte{1}, Token: "t", AsNode: true},
+	&Response{200, map[string][]string{"A": {"b"}}, []Written{{scope, 1}}},
+	&Body{Data: []byte{1}, End: true}, &Credit{Bytes: 1}, &Discover{&Hashes{1}}, &Documents{1, []Document{{"/api", "a/b", []byte{1}}}, Hashes{2}},
 	&Refusal{NotFound, "m", true}, &Cancel{}, &Hold{Grant: []byte{1}, Verbs: []string{"get"}}, &Certify{CSR: []byte{1}}, &Certificate{PEM: []byte{1}}, &Renewal{[]byte{1}},
 	&Message{"m", []byte{1}, 2}, &Receipt{2, "p"},
 	&ClusterState{true, 1}, &Signer{1, true},
@@ -36,6 +37,7 @@ var frames = []Frame{
 	&Subscribe{Metadata: true, OfferFrom: 1, MaxReplay: 2}, &Offer{1, 2, 3, 4}, &Accept{}, &Live{Lag: 1}, &Remove{More: true},
 	&Confirm{scope, []byte{1}}, &Confirmed{1, true}, &Request{Narrow: true}, &Commit{Lag: 1},
 	&Subscribe{Patient: true, Warnings: true}, &Unsynced{"c", 1, true}, &Resource{Warnings: []string{"w"}},
+	&Request{Upgrade: "u", More: true, Length: 1}, &Body{Trailer: map[string][]string{"A": {"b"}}}, &Credit{End: true},
 }
 
 // The frames in testdata are what released nodes and clouds send. Add to that file, and never change a line.

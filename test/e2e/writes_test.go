@@ -4,9 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"fmt"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"regexp"
 	"slices"
 	"strings"
@@ -20,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/metarelay/metarelay/test/internal/api"
+	"github.com/metarelay/metarelay/test/internal/fakekubelet"
 	"github.com/metarelay/metarelay/test/internal/faultlink"
 	"github.com/metarelay/metarelay/test/internal/site"
 )
@@ -187,11 +186,11 @@ func TestConsistentReadsAskTheApiserverWhileConnected(t *testing.T) {
 	s.AwaitSame(edge.API, s.Path("configmaps"))
 }
 
-func TestLogsStreamAndExecIsRefused(t *testing.T) {
+func TestLogsStream(t *testing.T) {
 	s, _, edge := newRelay(t)
 	// The test stands in for the kubelet, and writes each line only when the last has been read.
 	lines := make(chan string)
-	kubelet := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	fakekubelet.Start(s, edge.Name, "p", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		for line := "first"; ; {
 			fmt.Fprintln(w, line)
 			_ = http.NewResponseController(w).Flush()
@@ -202,10 +201,6 @@ func TestLogsStreamAndExecIsRefused(t *testing.T) {
 			}
 		}
 	}))
-	defer kubelet.Close()
-	_, port, _ := net.SplitHostPort(kubelet.Listener.Addr().String())
-	s.Create("/api/v1/nodes", `{"metadata":{"name":%q},"status":{"addresses":[{"type":"InternalIP","address":"127.0.0.1"}],"daemonEndpoints":{"kubeletEndpoint":{"Port":%s}}}}`, edge.Name, port)
-	s.Create(s.Path("pods"), `{"metadata":{"name":"p"},"spec":{"nodeName":%q,"containers":[{"name":"c","image":"i"}]}}`, edge.Name)
 
 	k := newKubectl(s, "edge", edge.API)
 	follow := k.command("logs", "-f", "p")
@@ -221,11 +216,5 @@ func TestLogsStreamAndExecIsRefused(t *testing.T) {
 		if got, err := reader.ReadString('\n'); got != want+"\n" {
 			t.Fatalf("got %q, %v; want %q", got, err, want)
 		}
-	}
-	for _, subresource := range []string{"exec", "attach", "portforward"} {
-		s.ExpectStatus(edge.API.Do(t.Context(), http.MethodPost, s.Path("pods/p/"+subresource), ""), http.StatusNotImplemented, "does not relay exec")
-	}
-	if said, err := k.try("exec", "p", "--", "true"); err == nil || !strings.Contains(said, "does not relay exec") {
-		t.Errorf("kubectl exec said %q, %v", said, err)
 	}
 }

@@ -4,29 +4,34 @@ package forward
 
 import (
 	"bytes"
-	"context"
-	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
-	"sync/atomic"
+	"time"
 
-	"github.com/metarelay/metarelay/cloud/internal/discovery"
-	"github.com/metarelay/metarelay/cloud/internal/reach"
-
+	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/transport"
 
 	"github.com/metarelay/metarelay/cloud/internal/access"
+	"github.com/metarelay/metarelay/cloud/internal/discovery"
 	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/cloud/internal/reach"
+	"github.com/metarelay/metarelay/internal/flow"
+	"github.com/metarelay/metarelay/internal/header"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
-// pieceSize is the most that one Body frame carries.
-const pieceSize = protocol.BodyWindow / 4
+const (
+	// maxRefusal is how much of a 403 is read to see whom it is for.
+	maxRefusal = 64 << 10
+	// gatherTime is how long a part of an answer waits for the rest.
+	gatherTime = 50 * time.Millisecond
+)
 
 const foreignToken = `{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure",` +
 	`"message":"Unauthorized: the token is bound to another node","reason":"Unauthorized","code":401}` + "\n"
@@ -37,32 +42,29 @@ type Forwarder struct {
 	limits  reach.Limits
 	catalog *discovery.Catalog
 	base    *url.URL
-	// anonymous has no credential. The apiserver prefers a client certificate to a
-	// token, so the cloud's own transport would run callers' requests as the cloud.
-	anonymous http.RoundTripper
-	// own has the cloud's credential, and is used only to impersonate a node.
-	own http.RoundTripper
+	// upgrades speak HTTP/1.1 alone, as no other version can switch protocols.
+	requests, upgrades transports
+	uploads            *uploads
 }
 
 // New returns a forwarder to the cluster of config.
 func New(config *rest.Config, limits reach.Limits, center *dynamiccontroller.HandlerCenter, catalog *discovery.Catalog) (f *Forwarder, err error) {
-	f = &Forwarder{center: center, limits: limits, catalog: catalog}
+	f = &Forwarder{center: center, limits: limits, catalog: catalog, uploads: newUploads()}
 	if f.base, _, err = rest.DefaultServerUrlFor(config); err != nil {
 		return nil, err
 	}
-	if f.anonymous, err = rest.TransportFor(rest.AnonymousClientConfig(config)); err != nil {
+	if f.requests, err = newTransports(config); err != nil {
 		return nil, err
 	}
-	own := rest.CopyConfig(config)
-	own.Impersonate = rest.ImpersonationConfig{}
-	f.own, err = rest.TransportFor(own)
+	http1 := rest.CopyConfig(config)
+	http1.NextProtos = []string{"http/1.1"}
+	f.upgrades, err = newTransports(http1)
 	return f, err
 }
 
 // Forward answers a node's Request with the apiserver's response.
-func (f *Forwarder) Forward(s *exchange.Stream, request *protocol.Request) error {
-	credit := newCredit(s, request)
-	outgoing, err := f.prepare(s.Context(), request)
+func (f *Forwarder) Forward(s *exchange.Stream, asked *protocol.Request) error {
+	outgoing, err := f.prepare(s.Context(), asked)
 	if err != nil {
 		return protocol.Unsupported.Because(err.Error())
 	}
@@ -70,145 +72,77 @@ func (f *Forwarder) Forward(s *exchange.Stream, request *protocol.Request) error
 	if err := f.withinLimits(info); err != nil {
 		return err
 	}
-	if access.ForeignToken(s.Node, request.Token) {
+	if access.ForeignToken(s.Node, asked.Token) {
 		s.Send(&protocol.Response{Status: http.StatusUnauthorized, Header: http.Header{"Content-Type": {"application/json"}}})
 		s.Send(&protocol.Body{Data: []byte(foreignToken), End: true})
 		return nil
 	}
-	via := f.anonymous
-	if request.AsNode {
-		node := access.NodeUser(s.Node)
-		via = transport.NewImpersonatingRoundTripper(transport.ImpersonationConfig{UserName: node.Username, Groups: node.Groups}, f.own)
+	b, err := f.uploads.attach(s, asked)
+	if err != nil {
+		return err
 	}
-	response, err := via.RoundTrip(outgoing)
+	defer b.close()
+	via := f.requests
+	if asked.Upgrade != "" {
+		via = f.upgrades
+	}
+	if asked.More {
+		outgoing = withUpload(outgoing, b.up, asked.Length)
+	}
+	response, err := via.of(s.Node, asked).RoundTrip(outgoing)
 	if err != nil {
 		return fmt.Errorf("the cloud got no answer from the apiserver: %w", err)
 	}
 	defer response.Body.Close()
-	response.Header.Del("Date")
-	head, body := &protocol.Response{Status: response.StatusCode, Header: response.Header}, io.Reader(response.Body)
-	if request.AsNode && response.StatusCode == http.StatusForbidden {
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		return splice(s, b, asked, response)
+	}
+	head, body := headOf(response, info), io.Reader(response.Body)
+	if asked.AsNode && response.StatusCode == http.StatusForbidden {
 		if body, err = blameCloud(body); err != nil {
 			return err
 		}
 	}
-	if stores(outgoing, info) && response.StatusCode < http.StatusMultipleChoices {
-		if head.Written, body, err = f.settle(s, info, response); err != nil {
+	if f.stores(outgoing, info) && response.StatusCode < http.StatusMultipleChoices {
+		if head.Written, body, err = f.settleEncoded(s, info, response); err != nil {
 			return err
 		}
 	}
 	s.Send(head)
-	return sendBody(s, credit, body, trickles(outgoing.URL))
+	trailer := func() map[string][]string { return response.Trailer }
+	if err := b.down.Copy(s.Context(), flow.Source{Reader: body, Linger: linger(outgoing.URL), Trailer: trailer}); err != nil {
+		return fmt.Errorf("the apiserver's answer broke off: %w", err)
+	}
+	return nil
+}
+
+func headOf(response *http.Response, info *request.RequestInfo) *protocol.Response {
+	kept := header.EndToEnd(response.Header)
+	// The node adds its own for free. A backend's may be the base of its Expires.
+	if info == nil || info.Subresource != "proxy" {
+		kept.Del("Date")
+	}
+	if len(response.Trailer) > 0 {
+		kept.Set("Trailer", strings.Join(slices.Sorted(maps.Keys(response.Trailer)), ", "))
+	}
+	return &protocol.Response{Status: response.StatusCode, Header: kept}
 }
 
 // blameCloud tells a 403 for the cloud from one for the node, whose body it returns. A
 // node can do without the apiserver's answer to a read, but must pass a real refusal on.
 func blameCloud(body io.Reader) (io.Reader, error) {
-	start, err := io.ReadAll(io.LimitReader(body, pieceSize))
+	start, err := io.ReadAll(io.LimitReader(body, maxRefusal))
 	if bytes.Contains(start, []byte(" cannot impersonate resource ")) {
 		err = protocol.CloudForbidden.Because("metarelay-cloud needs permission to impersonate this node, to forward requests from its plain endpoint")
 	}
 	return io.MultiReader(bytes.NewReader(start), body), err
 }
 
-func (f *Forwarder) prepare(ctx context.Context, request *protocol.Request) (*http.Request, error) {
-	// Only the path and the query are the node's to choose.
-	uri, err := url.ParseRequestURI(request.URI)
-	if err != nil || uri.Host != "" || !strings.HasPrefix(uri.Path, "/") {
-		return nil, errors.New("the request has no valid path")
-	}
-	target := *f.base
-	target.Path = strings.TrimSuffix(f.base.Path, "/") + uri.Path
-	target.RawPath = strings.TrimSuffix(f.base.EscapedPath(), "/") + uri.EscapedPath()
-	target.RawQuery = uri.RawQuery
-	if f.base.Path != "" && strings.Contains(uri.Path+"/", "/../") {
-		return nil, errors.New("the request's path leaves the apiserver")
-	}
-	outgoing, err := http.NewRequestWithContext(ctx, request.Method, target.String(), bytes.NewReader(request.Body))
-	if err != nil {
-		return nil, errors.New("the request has no valid method")
-	}
-	for name, values := range request.Header {
-		name = http.CanonicalHeaderKey(name)
-		if strings.HasPrefix(name, "Impersonate-") && request.AsNode {
-			return nil, errors.New("a node may not impersonate")
-		}
-		if protocol.Forwarded(name) {
-			outgoing.Header[name] = values
-		}
-	}
-	if request.Token != "" && !request.AsNode {
-		outgoing.Header.Set("Authorization", "Bearer "+request.Token)
-	}
-	return outgoing, nil
-}
-
-// trickles says whether a response must be passed on as it comes. Others are
-// gathered into large pieces, which compress better.
-func trickles(u *url.URL) bool {
+// linger is 0 for an answer whose reader waits for each part of it.
+func linger(u *url.URL) time.Duration {
 	query := u.Query()
-	return query.Has("watch") || query.Has("follow") || strings.Contains(u.Path, "/watch/") || strings.Contains(u.Path, "/proxy")
-}
-
-func sendBody(s *exchange.Stream, credit *credit, body io.Reader, trickle bool) error {
-	buffer := make([]byte, credit.piece)
-	for {
-		if err := credit.await(s.Context(), credit.piece); err != nil {
-			return err
-		}
-		n, err := body.Read(buffer)
-		for !trickle && err == nil && n < len(buffer) {
-			var more int
-			more, err = body.Read(buffer[n:])
-			n += more
-		}
-		credit.left.Add(int64(-n))
-		end := errors.Is(err, io.EOF)
-		if n > 0 || end {
-			s.Send(&protocol.Body{Data: buffer[:n], End: end})
-		}
-		if end {
-			return nil
-		}
-		if err != nil {
-			return fmt.Errorf("the apiserver's answer broke off: %w", err)
-		}
+	if query.Has("watch") || query.Has("follow") || strings.Contains(u.Path, "/watch/") || strings.Contains(u.Path, "/proxy") {
+		return 0
 	}
-}
-
-// credit is how much more of a body the node has room for.
-type credit struct {
-	piece int64
-	left  atomic.Int64
-	grown chan struct{}
-}
-
-func newCredit(s *exchange.Stream, request *protocol.Request) *credit {
-	window := int64(protocol.BodyWindow)
-	if request.Narrow {
-		window = protocol.NarrowWindow
-	}
-	c := &credit{piece: window / 4, grown: make(chan struct{}, 1)}
-	c.left.Store(window)
-	s.OnFrame(func(f protocol.Frame) {
-		if more, ok := f.(*protocol.Credit); ok {
-			c.left.Add(int64(more.Bytes))
-			select {
-			case c.grown <- struct{}{}:
-			default:
-			}
-		}
-	})
-	return c
-}
-
-func (c *credit) await(ctx context.Context, bytes int64) error {
-	for c.left.Load() < bytes {
-		select {
-		case <-c.grown:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return nil
+	return gatherTime
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/client-go/kubernetes/scheme"
 )
 
 var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
@@ -41,14 +42,26 @@ func (f *Forwarder) withinLimits(info *request.RequestInfo) error {
 }
 
 // stores says whether a request may store something, if it succeeds.
-func stores(r *http.Request, info *request.RequestInfo) bool {
+func (f *Forwarder) stores(r *http.Request, info *request.RequestInfo) bool {
 	switch {
 	case info == nil || r.URL.Query().Has("dryRun"):
 	case r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodOptions:
 	case info.APIGroup == "authentication.k8s.io" || info.APIGroup == "authorization.k8s.io":
-	case info.Subresource == "token" || info.Subresource == "proxy":
+	case info.Subresource == "token" || f.connects(info):
 	default:
 		return true
 	}
 	return false
+}
+
+// connects says whether a subresource leads to another server, whose answer may be a stream without an end.
+func (f *Forwarder) connects(info *request.RequestInfo) bool {
+	switch info.Subresource {
+	case "", "status", "scale":
+		return false
+	case "proxy", "exec", "attach", "portforward":
+		return true
+	}
+	// A custom resource has no other subresource, so this is an aggregated API's.
+	return !scheme.Scheme.IsGroupRegistered(info.APIGroup) && !f.limits.RelaysAggregated(info.APIGroup)
 }

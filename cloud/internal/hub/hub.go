@@ -149,6 +149,7 @@ func (h *Hub) connect(ctx context.Context, w http.ResponseWriter, r *http.Reques
 		http.Error(w, errNameInUse.Error(), http.StatusConflict)
 		return
 	}
+	w.Header().Set(protocol.FeaturesHeader, protocol.FeatureTunnels)
 	ws, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{protocol.Subprotocol}})
 	if err != nil {
 		return // Accept has answered

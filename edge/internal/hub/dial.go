@@ -12,11 +12,13 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"github.com/coder/websocket"
 
 	"github.com/metarelay/metarelay/edge/internal/identity"
 	"github.com/metarelay/metarelay/internal/command"
+	"github.com/metarelay/metarelay/internal/header"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -62,7 +64,13 @@ func (h *Hub) newClient(address, pin string, certificates ...tls.Certificate) *h
 	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 }
 
-func (h *Hub) dial(ctx context.Context, address string) (*websocket.Conn, error) {
+// connection is a WebSocket to a cloud, and what that cloud can do.
+type connection struct {
+	ws      *websocket.Conn
+	tunnels bool
+}
+
+func (h *Hub) dial(ctx context.Context, address string) (*connection, error) {
 	node := h.node.Load()
 	ws, response, err := websocket.Dial(ctx, "wss://"+address+protocol.LinkPath, &websocket.DialOptions{ //nolint:bodyclose // Dial closes it
 		HTTPClient: h.newClient(address, protocol.Pin(node.CA), node.Certificate), Subprotocols: []string{protocol.Subprotocol},
@@ -71,7 +79,11 @@ func (h *Hub) dial(ctx context.Context, address string) (*websocket.Conn, error)
 	if err != nil && response != nil {
 		return nil, answerError(response)
 	}
-	return ws, plainCause(err)
+	if err != nil {
+		return nil, plainCause(err)
+	}
+	features := header.List(response.Header, protocol.FeaturesHeader)
+	return &connection{ws: ws, tunnels: slices.Contains(features, protocol.FeatureTunnels)}, nil
 }
 
 // join trades the token for an identity, and stores it.

@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/coder/websocket"
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
@@ -147,12 +146,12 @@ func (h *Hub) Handle(m uplink.Outbound) {
 		if m.Closes {
 			s.conn.Drop(m.Stream)
 		}
-		s.send(m.Stream, m.Frame)
+		s.send(m.Stream, m.Frame, m.Sent)
 	}
 }
 
-func (s *session) send(stream uint64, frame protocol.Encoded) {
-	if s.conn.Send(stream, frame, nil) != 0 {
+func (s *session) send(stream uint64, frame protocol.Encoded, sent chan<- struct{}) {
+	if s.conn.Send(stream, frame, sent) != 0 {
 		s.stop(link.ErrBacklog)
 	}
 }
@@ -172,10 +171,10 @@ func (h *Hub) Run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		address, began := h.options.Addresses[plan.turn], time.Now()
 		var next time.Time
-		switch ws, err := h.connect(ctx, address); {
+		switch dialed, err := h.connect(ctx, address); {
 		case err == nil:
 			connected := time.Now()
-			h.serve(ctx, address, ws)
+			h.serve(ctx, address, dialed)
 			next = plan.afterLink(began, connected, time.Now())
 		case h.Joined() != nil && refused(err):
 			return fmt.Errorf("cannot join the cloud at %s: %w", address, err)
@@ -202,14 +201,14 @@ func (h *Hub) report(address string, err error) {
 	}
 }
 
-func (h *Hub) connect(ctx context.Context, address string) (*websocket.Conn, error) {
+func (h *Hub) connect(ctx context.Context, address string) (*connection, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	refusal := h.Health()
 	if h.node.Load() != nil {
-		ws, err := h.dial(ctx, address)
+		dialed, err := h.dial(ctx, address)
 		if !refused(err) {
-			return ws, err
+			return dialed, err
 		}
 		refusal = err
 	}
@@ -227,20 +226,22 @@ func (h *Hub) connect(ctx context.Context, address string) (*websocket.Conn, err
 	return h.dial(ctx, address)
 }
 
-func (h *Hub) serve(ctx context.Context, address string, ws *websocket.Conn) {
+func (h *Hub) serve(ctx context.Context, address string, dialed *connection) {
 	h.lastSession++
 	h.lastProblem = ""
 	s := &session{id: h.lastSession}
 	running, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	announce := func(stalled bool) {
-		h.options.Deliver(uplink.Inbound{State: &uplink.State{Session: s.id, Address: address, Stalled: stalled, Heard: s.conn.Heard(), Arrived: s.conn.Arrived}})
+		h.options.Deliver(uplink.Inbound{State: &uplink.State{
+			Session: s.id, Address: address, Tunnels: dialed.tunnels, Stalled: stalled, Heard: s.conn.Heard(), Arrived: s.conn.Arrived,
+		}})
 	}
-	s.stop, s.conn = stop, link.New(ws, link.Options{
+	s.stop, s.conn = stop, link.New(dialed.ws, link.Options{
 		ReceiveLimit: protocol.MaxDownstream, SendLimit: protocol.MaxUpstream, Count: h.count, Stalled: announce, AsksDelays: true,
 		Receive: func(stream uint64, frame protocol.Encoded) error { return h.receive(running, s, stream, frame) },
 	})
-	s.line = h.options.Office.Open("cloud", func(frame protocol.Encoded) { s.send(protocol.NoticeStream, frame) })
+	s.line = h.options.Office.Open("cloud", func(frame protocol.Encoded) { s.send(protocol.NoticeStream, frame, nil) })
 	h.current.Store(s)
 	klog.InfoS("Connected to the cloud", "address", address)
 	announce(false)

@@ -1,36 +1,46 @@
 package metaserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/metarelay/metarelay/edge/internal/source"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
+	"github.com/metarelay/metarelay/internal/header"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
-const (
-	// maxBody is the apiserver's own limit.
-	maxBody     = 3 << 20
-	bodyTimeout = time.Minute
-)
+// callersOwn are the headers that ask for an answer in a form which only the caller can read.
+var callersOwn = []string{
+	"Accept-Encoding", "If-Range", "Range", "Sec-Websocket-Extensions", "Sec-Websocket-Key", header.Protocols, "Sec-Websocket-Version",
+}
 
-// request is the call as the apiserver will get it, without a body.
-func (c *call) request() *source.Request {
-	request := &source.Request{
-		Request: protocol.Request{Method: c.r.Method, URI: c.r.URL.RequestURI(), Header: map[string][]string{}, Token: c.credential.Token, AsNode: c.credential.AsNode},
-		Client:  "token " + c.credential.Token,
+// asSent is the call as the apiserver would have got it directly, without a body.
+func (c *call) asSent() *source.Request {
+	return &source.Request{
+		Request: protocol.Request{
+			Method: c.r.Method, URI: c.r.URL.RequestURI(), Header: header.ForApiserver(c.r.Header), Upgrade: header.Upgrade(c.r.Header),
+			Token: c.credential.Token, AsNode: c.credential.AsNode,
+		},
+		Client: "token " + c.credential.Token,
 	}
-	for name, values := range c.r.Header {
-		if protocol.Forwarded(name) {
-			request.Header[name] = values
-		}
+}
+
+// request is the call for an answer that the node can read: whole, not compressed, and over HTTP.
+func (c *call) request() *source.Request {
+	request := c.asSent()
+	if request.Upgrade != "" {
+		request.Upgrade, request.Upgrading = "", c.asSent()
+	}
+	for _, name := range callersOwn {
+		delete(request.Header, name)
 	}
 	return request
 }
@@ -41,7 +51,7 @@ func (c *call) forward(otherwise error) error { return c.forwardWith(c.relay, ot
 
 // forwardWith is forward with another way to pass the answer on.
 func (c *call) forwardWith(relay func(*source.Response), otherwise error) error {
-	request := c.request()
+	request := c.asSent()
 	metered := &meteredBody{ReadCloser: c.r.Body, total: &c.bodyBytes, limit: maxBodies}
 	// All unknown tokens count as one.
 	if c.Gate.Stranger(c.credential) {
@@ -51,24 +61,28 @@ func (c *call) forwardWith(relay func(*source.Response), otherwise error) error 
 		}
 	}
 	defer metered.release()
-	var err error
-	if request.Body, err = c.body(metered); err != nil {
+	if err := c.addBody(request, metered); err != nil {
 		return err
 	}
 	response, err := c.Upstream.Send(c.ctx(), request)
-	if err == nil {
-		defer response.Close()
-		relay(response)
-		return nil
+	if err != nil {
+		return c.unanswered(err, otherwise)
 	}
+	defer response.Close()
+	relay(response)
+	return nil
+}
+
+// unanswered is the error for a request that was to be forwarded.
+func (c *call) unanswered(err, otherwise error) error {
 	_, sent := errors.AsType[uplink.SentError](err)
 	switch {
-	case errors.Is(err, source.ErrBusy):
+	case errors.Is(err, source.ErrBusy) || errors.Is(err, uplink.ErrOldCloud):
 		return err
-	case otherwise != nil:
-		return otherwise
-	case c.r.Method == http.MethodGet || c.r.Method == http.MethodHead:
-		return err
+	case errors.Is(err, errBadBody):
+		return apierrors.NewBadRequest(err.Error())
+	case otherwise != nil || c.r.Method == http.MethodGet || c.r.Method == http.MethodHead:
+		return cmp.Or(otherwise, err)
 	case sent:
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("the outcome of this request is unknown: metarelay sent it, but %v", err))
 	case errors.Is(err, uplink.ErrOffline):
@@ -77,39 +91,37 @@ func (c *call) forwardWith(relay func(*source.Response), otherwise error) error 
 	return err
 }
 
-func (c *call) body(from io.ReadCloser) ([]byte, error) {
-	if c.r.ContentLength == 0 {
-		return nil, nil
-	}
-	control := http.NewResponseController(c.w)
-	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // both HTTP versions have it
-	body, err := io.ReadAll(http.MaxBytesReader(c.w, from, maxBody))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("limit is %d", maxBody))
-	}
-	if protocol.TooMany.Is(err) {
-		return nil, err
-	}
-	if err != nil {
-		return nil, apierrors.NewBadRequest("cannot read the request's body: " + err.Error())
-	}
-	return body, control.SetReadDeadline(time.Time{})
-}
-
 // relay passes an answer on as it comes.
 func (c *call) relay(response *source.Response) {
+	if response.Status == http.StatusSwitchingProtocols {
+		c.tunnel(response)
+		return
+	}
 	c.adoptHeader(response.Response)
+	c.closeIfUploading()
 	c.w.WriteHeader(response.Status)
 	client := patientWriter{c.w}
-	streams := c.w.Header().Get("Content-Length") == ""
-	for buffer := make([]byte, 32<<10); !streams || client.flush() == nil; {
+	// A stream's client waits for the head, and its first part may be long in coming.
+	if c.w.Header().Get("Content-Length") == "" && client.flush() != nil {
+		return
+	}
+	for buffer := make([]byte, 32<<10); ; {
 		n, err := response.Body.Read(buffer)
-		if _, gone := client.Write(buffer[:n]); gone != nil || errors.Is(err, io.EOF) {
+		if _, gone := client.Write(buffer[:n]); gone != nil {
+			return
+		}
+		if errors.Is(err, io.EOF) {
 			break
+		}
+		if client.flush() != nil {
+			return
 		}
 		if err != nil {
 			abort()
 		}
+	}
+	for name, values := range response.Trailer() {
+		c.w.Header()[http.TrailerPrefix+name] = values
 	}
 }
 
@@ -118,11 +130,12 @@ func abort() { panic(http.ErrAbortHandler) }
 
 func (c *call) adoptHeader(response *protocol.Response) {
 	c.answers.WithLabelValues("apiserver").Inc()
-	header := c.w.Header()
-	clear(header)
-	for name, values := range response.Header {
-		if name != "Connection" && name != "Transfer-Encoding" && name != "Keep-Alive" {
-			header[name] = values
-		}
+	own := c.w.Header()
+	clear(own)
+	// Without the entry, the server would guess a type for an answer that has none.
+	own["Content-Type"] = nil
+	maps.Copy(own, header.EndToEnd(response.Header))
+	if announced := response.Header["Trailer"]; announced != nil {
+		own["Trailer"] = announced
 	}
 }

@@ -28,6 +28,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/openapi"
 	"github.com/metarelay/metarelay/edge/internal/source"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
+	"github.com/metarelay/metarelay/internal/header"
 	"github.com/metarelay/metarelay/internal/limit"
 )
 
@@ -90,11 +91,13 @@ func New(options Options) *Server {
 // Secure is the handler for callers with bearer tokens.
 func (s *Server) Secure() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var credential authn.Credential
-		if parts := strings.SplitN(strings.TrimSpace(r.Header.Get("Authorization")), " ", 3); len(parts) > 1 && strings.EqualFold(parts[0], "bearer") {
-			credential.Token = parts[1]
+		token, err := header.Token(r.Header)
+		c := &call{Server: s, w: w, r: r, credential: authn.Credential{Token: token}}
+		if err != nil {
+			c.fail(apierrors.NewUnauthorized("Unauthorized: " + err.Error()))
+			return
 		}
-		(&call{Server: s, w: w, r: r, credential: credential}).serve()
+		c.serve()
 	})
 }
 
@@ -110,7 +113,7 @@ func (s *Server) Plain() http.Handler {
 		switch {
 		case !strings.EqualFold(host, "localhost") && !net.ParseIP(host).IsLoopback():
 			c.fail(status(http.StatusForbidden, metav1.StatusReasonForbidden, fmt.Sprintf("the plain endpoint answers to loopback only, not to host %q", r.Host)))
-		case r.Header.Get("Origin") != "":
+		case r.Header.Get("Origin") != "" && !ownOrigin(r):
 			c.fail(status(http.StatusForbidden, metav1.StatusReasonForbidden, "the plain endpoint does not answer web pages"))
 		case c.impersonates():
 			c.fail(status(http.StatusForbidden, metav1.StatusReasonForbidden, "the plain endpoint acts as the node, which may not impersonate"))
@@ -118,6 +121,12 @@ func (s *Server) Plain() http.Handler {
 			c.serve()
 		}
 	})
+}
+
+// ownOrigin is true for a WebSocket whose Origin is the endpoint itself. A watch needs
+// an Origin, and that is the one which clients give when they are no web page.
+func ownOrigin(r *http.Request) bool {
+	return header.IsWebSocket(r.Header) && strings.TrimSuffix(r.Header.Get("Origin"), "/") == "http://"+r.Host
 }
 
 // call is one request.
@@ -129,6 +138,8 @@ type call struct {
 	info       *request.RequestInfo
 	// user is set once the caller is known.
 	user string
+	// upload is set once the request's body streams to the apiserver.
+	upload *upload
 }
 
 func (c *call) ctx() context.Context { return c.r.Context() }
@@ -143,6 +154,7 @@ func (c *call) impersonates() bool {
 }
 
 func (c *call) serve() {
+	defer c.endUpload()
 	c.w.Header().Set("Cache-Control", "no-cache, private")
 	var err error
 	if c.info, err = requestInfo.NewRequestInfo(c.r); err != nil {
@@ -153,9 +165,6 @@ func (c *call) serve() {
 	switch {
 	case headerSize(c.r) > maxHeader:
 		err = apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit for the URI and the headers is %d", maxHeader))
-	case upgrades(c.r, c.info):
-		err = status(http.StatusNotImplemented, metav1.StatusReasonMethodNotAllowed,
-			"metarelay does not relay exec, attach, port-forward or other upgraded connections: use the apiserver for them")
 	case (reads || c.r.Method == http.MethodHead) && isHealthPath(c.r.URL.Path):
 		c.health()
 	case c.impersonates():
@@ -178,14 +187,6 @@ func (c *call) serve() {
 	if err != nil {
 		c.fail(err)
 	}
-}
-
-func upgrades(r *http.Request, info *request.RequestInfo) bool {
-	if info.APIGroup == "" && info.Resource == "pods" && (info.Subresource == "exec" || info.Subresource == "attach" || info.Subresource == "portforward") {
-		return true
-	}
-	upgrade := r.Header.Get("Upgrade")
-	return upgrade != "" && upgrade != "h2c"
 }
 
 func isHealthPath(path string) bool {

@@ -19,6 +19,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/render"
 	"github.com/metarelay/metarelay/edge/internal/snapshot"
 	"github.com/metarelay/metarelay/edge/internal/store"
+	"github.com/metarelay/metarelay/edge/internal/uplink"
 	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -57,6 +58,8 @@ func statusOf(err error) metav1.Status {
 		known = apierrors.NewTooManyRequests(err.Error(), 1)
 	case protocol.Unsupported.Is(err):
 		known = apierrors.NewBadRequest(err.Error())
+	case errors.Is(err, uplink.ErrOldCloud):
+		known = status(http.StatusNotImplemented, metav1.StatusReasonMethodNotAllowed, err.Error())
 	case errors.Is(err, protocol.ErrTooLarge):
 		known = apierrors.NewRequestEntityTooLargeError(err.Error())
 	case errors.Is(err, snapshot.ErrExpired) || errors.Is(err, store.ErrGone):
@@ -90,6 +93,7 @@ func (c *call) fail(err error) {
 	if s.Details != nil && s.Details.RetryAfterSeconds > 0 {
 		c.w.Header().Set("Retry-After", strconv.Itoa(int(s.Details.RetryAfterSeconds)))
 	}
+	c.closeIfUploading()
 	format := render.Plain(c.r, "")
 	body, err := format.Document(statusJSON(s))
 	if err != nil {

@@ -2,6 +2,7 @@ package source
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,6 +39,11 @@ type Request struct {
 	Client string
 	// Turn, if set, waits until it may go on the link.
 	Turn func(context.Context) (done func(), err error)
+	// Upload is the body of a request that has More.
+	Upload io.Reader
+	// Upgrading, if set, is the same request with the caller's wish for another protocol. That is
+	// sent only where the answer goes to the caller unread.
+	Upgrading *Request
 }
 
 // Response is the apiserver's answer. It must be closed.
@@ -45,6 +51,10 @@ type Response struct {
 	*protocol.Response
 	Body  io.Reader
 	Close func()
+	// Trailer may be called once Body has ended.
+	Trailer func() map[string][]string
+	// Splice takes the place of Body after status 101. See uplink.Response.Splice.
+	Splice func(client uplink.Client)
 }
 
 // Upstream asks the apiserver, as the caller.
@@ -79,7 +89,7 @@ func (u *Upstream) send(ctx, headCtx context.Context, request *Request) (*Respon
 		release()
 		return nil, err
 	}
-	response := &Response{Response: answer.Response, Body: answer, Close: func() { answer.Close(); release() }}
+	response := &Response{Response: answer.Response, Body: answer, Trailer: answer.Trailer, Splice: answer.Splice, Close: func() { answer.Close(); release() }}
 	// The marks must be made even if the caller leaves: it may read on regardless.
 	if err := u.views.Written(context.WithoutCancel(ctx), answer.Written, len(request.Body)); err != nil {
 		response.Close()
@@ -96,7 +106,7 @@ func (u *Upstream) roundTrip(ctx, headCtx context.Context, request *Request) (*u
 		}
 		defer done()
 	}
-	return u.uplink.RoundTrip(ctx, headCtx, &request.Request)
+	return u.uplink.RoundTrip(ctx, headCtx, request.Request, request.Upload)
 }
 
 // Try is Send for a read that the node could answer itself. It fails unless the apiserver begins a sound answer within patience.
@@ -139,4 +149,6 @@ func (u *Upstream) Get(ctx context.Context, read *Read) (*Answer, error) {
 func (u *Upstream) List(ctx context.Context, read *Read) (*Answer, error) { return u.Get(ctx, read) }
 
 // Watch implements Source. Such a watch ends with the link.
-func (u *Upstream) Watch(ctx context.Context, read *Read) (*Answer, error) { return u.Get(ctx, read) }
+func (u *Upstream) Watch(ctx context.Context, read *Read) (*Answer, error) {
+	return answerOf(u.Send(ctx, cmp.Or(read.Request.Upgrading, read.Request)))
+}

@@ -3,6 +3,7 @@ package uplink
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,65 +24,102 @@ type Stream struct {
 
 	bytes atomic.Int64
 
+	// sendMu keeps frames from following the Cancel, which the cloud would take for a new stream.
+	sendMu    sync.Mutex
+	cancelled bool
+
 	// Under the uplink's mutex.
 	queue []Inbound
 	lost  bool
 	// unsettled is the At of the oldest frame that has been taken since the last call of Settled.
 	unsettled time.Time
+	// bodies is set on a forwarded request's stream.
+	bodies *bodies
 }
 
 // Open sends a stream's first frame. If it fails, nothing was sent.
 func (u *Uplink) Open(ctx context.Context, opening protocol.Frame) (*Stream, error) {
-	frame := protocol.Encode(opening)
-	if frame.Size() > protocol.MaxUpstream {
-		return nil, fmt.Errorf("the request is %w of %d bytes", protocol.ErrTooLarge, protocol.MaxUpstream)
+	if err := u.awaitStart(ctx); err != nil {
+		return nil, err
 	}
-	if _, changed := u.State(); u.OnlineOrStarting() && !u.Online() {
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		}
-	}
-	s, err := u.add(frame.Size())
+	s, frame, err := u.add(opening)
 	if err == nil {
-		s.send(frame)
+		s.send(frame, nil)
 	}
 	return s, err
 }
 
-func (u *Uplink) add(size int) (*Stream, error) {
+// awaitStart waits for the outcome of the node's first attempt to connect.
+func (u *Uplink) awaitStart(ctx context.Context) error {
+	if _, changed := u.State(); u.OnlineOrStarting() && !u.Online() {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// add makes a stream, and returns the opening frame for the caller to send.
+func (u *Uplink) add(opening protocol.Frame) (*Stream, protocol.Encoded, error) {
+	frame := protocol.Encode(opening)
+	size := frame.Size()
+	if size > protocol.MaxUpstream {
+		return nil, nil, fmt.Errorf("the request is %w of %d bytes", protocol.ErrTooLarge, protocol.MaxUpstream)
+	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if !u.state.Online() {
-		return nil, ErrOffline
+		return nil, nil, ErrOffline
 	}
 	if len(u.streams) >= maxStreams || u.openingBytes+size > maxOpeningBytes {
-		return nil, protocol.TooMany.Because("this node has too many requests on their way to the cloud")
+		return nil, nil, protocol.TooMany.Because("this node has too many requests on their way to the cloud")
 	}
 	u.lastStream++
 	u.openingBytes += size
 	s := &Stream{uplink: u, session: u.state.Session, id: u.lastStream, openingBytes: size, ready: make(chan struct{}, 1), arrived: u.state.Arrived}
 	u.streams[s.id] = s
-	return s, nil
+	return s, frame, nil
 }
 
 func (s *Stream) put(m Inbound) {
 	// A body is bounded by its credit. If it counted as unread, one slow client could hold back the whole link.
-	if _, isBody := m.Frame.(*protocol.Body); isBody {
+	if s.bodies != nil && s.bodies.take(m.Frame) {
 		m.Taken()
-		m.Taken = func() {}
+		return
 	}
 	s.queue = append(s.queue, m)
 	signal(s.ready)
 }
 
-// Send sends a further frame.
-func (s *Stream) Send(f protocol.Frame) { s.send(protocol.Encode(f)) }
+// divert has the frames of a request's bodies go to them, unless the stream is lost already.
+func (s *Stream) divert(to *bodies) bool {
+	s.uplink.mu.Lock()
+	defer s.uplink.mu.Unlock()
+	s.bodies = to
+	return !s.lost
+}
 
-func (s *Stream) send(frame protocol.Encoded) {
+func (s *Stream) lose() {
+	s.lost = true
+	signal(s.ready)
+	if s.bodies != nil {
+		s.bodies.fail(ErrOffline)
+	}
+}
+
+// Send sends a further frame.
+func (s *Stream) Send(f protocol.Frame) { s.send(protocol.Encode(f), nil) }
+
+func (s *Stream) send(frame protocol.Encoded, sent chan<- struct{}) {
+	s.sendMu.Lock()
+	defer s.sendMu.Unlock()
+	if s.cancelled {
+		return
+	}
 	s.bytes.Add(int64(len(frame) + frameOverhead))
-	s.uplink.send(Outbound{Session: s.session, Stream: s.id, Frame: frame})
+	s.uplink.send(Outbound{Session: s.session, Stream: s.id, Frame: frame, Sent: sent})
 }
 
 // Bytes is about what the frames sent and taken so far have cost on the link.
@@ -176,8 +214,15 @@ func (s *Stream) Close() {
 	}
 	u.mu.Unlock()
 	if open {
-		u.send(Outbound{Session: s.session, Stream: s.id, Frame: cancelFrame, Closes: true})
+		s.cancel()
 	}
+}
+
+func (s *Stream) cancel() {
+	s.sendMu.Lock()
+	defer s.sendMu.Unlock()
+	s.cancelled = true
+	s.uplink.send(Outbound{Session: s.session, Stream: s.id, Frame: cancelFrame, Closes: true})
 }
 
 var cancelFrame = protocol.Encode(&protocol.Cancel{})

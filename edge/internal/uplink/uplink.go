@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/metarelay/metarelay/internal/flow"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -30,6 +31,8 @@ type State struct {
 	// Session numbers the connection, and is 0 if there is none.
 	Session uint64
 	Address string
+	// Tunnels says that the connection's cloud has protocol.FeatureTunnels.
+	Tunnels bool
 	// Stalled marks a connection that has not answered a probe.
 	Stalled bool
 	// Heard is the cloud's last sign of life before the link stalled or was lost.
@@ -78,12 +81,15 @@ type Outbound struct {
 	Frame           protocol.Encoded
 	// Closes discards what the stream has not sent yet.
 	Closes bool
+	// Sent, if not nil, is closed when the frame has left the hub's queue.
+	Sent chan<- struct{}
 }
 
 // Uplink holds the open streams.
 type Uplink struct {
 	// Fixed.
-	send func(Outbound)
+	send    func(Outbound)
+	windows *flow.Budget
 
 	// The cloud's latest word on each subject.
 	Documents Notice[protocol.Documents]
@@ -106,7 +112,10 @@ type Uplink struct {
 
 // New returns an uplink that sends to the hub's inbox.
 func New(send func(Outbound)) *Uplink {
-	u := &Uplink{send: send, starting: true, changed: make(chan struct{}), streams: map[uint64]*Stream{}}
+	u := &Uplink{
+		send: send, windows: flow.NewBudget(tunnelWindows, tunnelWindowsEach),
+		starting: true, changed: make(chan struct{}), streams: map[uint64]*Stream{},
+	}
 	time.AfterFunc(startGrace, func() {
 		u.mu.Lock()
 		defer u.mu.Unlock()
@@ -164,8 +173,7 @@ func (u *Uplink) note(frame protocol.Frame) {
 func (u *Uplink) setState(state State) {
 	if state.Session != u.state.Session {
 		for _, s := range u.streams {
-			s.lost = true
-			signal(s.ready)
+			s.lose()
 		}
 		clear(u.streams)
 		u.lastStream, u.openingBytes = protocol.NoticeStream, 0
