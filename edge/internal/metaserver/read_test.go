@@ -28,7 +28,7 @@ func TestStalledListsAreBoundedAndHoldUpNoOtherCaller(t *testing.T) {
 			if err != nil {
 				return err
 			}
-			return (&read{call: c, pass: &gate.Pass{}}).stream(&source.Answer{Objects: &source.Objects{Bytes: size}}, format, func(render.Out) error {
+			return (&read{call: c, pass: &gate.Pass{}}).stream(&source.Answer{Resource: nodetest.Pods, Objects: &source.Objects{Bytes: size}}, format, func(render.Out) error {
 				write()
 				return nil
 			})
