@@ -91,8 +91,7 @@ func (r *read) answer() error {
 	case "list":
 		return r.list(answer, format)
 	}
-	r.watch(answer, format)
-	return nil
+	return r.watch(answer, format)
 }
 
 func (r *read) ask() (*source.Answer, error) {

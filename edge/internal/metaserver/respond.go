@@ -84,12 +84,7 @@ func (c *call) fail(err error) {
 		err = errors.New("the request was cancelled, or the node is stopping")
 	}
 	s := statusOf(err)
-	c.refusals.WithLabelValues(strconv.Itoa(int(s.Code))).Inc()
-	verbosity := klog.Level(2)
-	if s.Code == http.StatusUnauthorized || s.Code == http.StatusForbidden || s.Code == http.StatusTooManyRequests || s.Code == http.StatusRequestEntityTooLarge {
-		verbosity = c.refusalLog.level()
-	}
-	klog.V(verbosity).InfoS("Refused a request", "user", c.user, "address", c.r.RemoteAddr, "method", c.r.Method, "path", c.r.URL.Path, "code", s.Code, "reason", s.Message)
+	c.noteRefusal(int(s.Code), s.Message)
 	if s.Details != nil && s.Details.RetryAfterSeconds > 0 {
 		c.w.Header().Set("Retry-After", strconv.Itoa(int(s.Details.RetryAfterSeconds)))
 	}
@@ -101,6 +96,15 @@ func (c *call) fail(err error) {
 		return
 	}
 	c.respond(int(s.Code), format.ContentType(), body)
+}
+
+func (c *call) noteRefusal(code int, reason string) {
+	c.refusals.WithLabelValues(strconv.Itoa(code)).Inc()
+	verbosity := klog.Level(2)
+	if code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusTooManyRequests || code == http.StatusRequestEntityTooLarge {
+		verbosity = c.refusalLog.level()
+	}
+	klog.V(verbosity).InfoS("Refused a request", "user", c.user, "address", c.r.RemoteAddr, "method", c.r.Method, "path", c.r.URL.Path, "code", code, "reason", reason)
 }
 
 // warnStale adds the Warning of an answer that may trail the cluster.

@@ -41,6 +41,8 @@ type Format struct {
 	resource *protocol.Resource
 	// headed is set once a watch has had its table's columns.
 	headed bool
+	// inMessages is set by UseMessages.
+	inMessages bool
 
 	boundEncode func(json []byte) ([]byte, error)
 }

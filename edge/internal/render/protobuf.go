@@ -132,8 +132,12 @@ func (f *Format) writeProtobufList(out Out, list List) error {
 func protobufEvent(kind watch.EventType, object Pieces) Pieces {
 	extension := fieldHead(nil, 1, object.Len())
 	head := append(fieldHead(stringField(nil, 1, string(kind)), 2, len(extension)+object.Len()), extension...)
-	length := binary.BigEndian.AppendUint32(nil, uint32(len(head)+object.Len())) //nolint:gosec // objects are bounded
-	return append(Pieces{length, head}, object...)
+	return append(Pieces{head}, object...)
+}
+
+func withLength(event Pieces) Pieces {
+	length := binary.BigEndian.AppendUint32(nil, uint32(event.Len())) //nolint:gosec // objects are bounded
+	return append(Pieces{length}, event...)
 }
 
 func protobufDocument(text []byte) (Pieces, error) {

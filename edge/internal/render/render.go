@@ -159,10 +159,19 @@ func (f *Format) ErrorEvent(status []byte) (Pieces, error) {
 }
 
 func (f *Format) event(kind watch.EventType, object Pieces) Pieces {
-	if f.protobuf() {
+	switch {
+	case !f.protobuf():
+		return RawEvent(kind, object...)
+	case f.inMessages:
 		return protobufEvent(kind, object)
 	}
-	return RawEvent(kind, object...)
+	return withLength(protobufEvent(kind, object))
+}
+
+// UseMessages has events rendered for a connection that itself marks where each ends. It says whether they are text.
+func (f *Format) UseMessages() (text bool) {
+	f.inMessages = true
+	return !f.protobuf()
 }
 
 // RawEvent renders an event of a JSON watch around an object that is JSON already.
