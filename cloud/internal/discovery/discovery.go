@@ -1,22 +1,23 @@
-// Package discovery keeps a copy of the apiserver's discovery documents and
-// version, and gives nodes the ones that they lack.
+// Package discovery keeps a copy of the apiserver's discovery documents, its version
+// and its token issuer's documents, and gives nodes the ones that they lack.
 package discovery
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/tidwall/gjson"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -24,19 +25,21 @@ const (
 	pollEvery = 5 * time.Second
 	// minSpacing bounds the rate of polls that nodes can cause.
 	minSpacing = 100 * time.Millisecond
+	// doubtAfter the last poll that succeeded, nodes are told that their copies may be behind.
+	doubtAfter = 9 * time.Second
 )
 
 // Catalog is the current set of documents.
 type Catalog struct {
 	// Fixed.
-	deliver func(exchange.Delivery)
+	cluster *cluster.Cluster
+	fetcher *fetcher
 	wanted  chan struct{}
 
-	fetcher fetcher // owned by Run
+	announcer announcer // owned by the polling goroutine
 
 	mu   sync.Mutex
 	next *poll
-	last error
 	// documents are those of the last poll that succeeded.
 	documents map[uint64]protocol.Document
 }
@@ -51,56 +54,66 @@ type poll struct {
 
 // New returns a catalog that announces changes through deliver.
 func New(c *cluster.Cluster, deliver func(exchange.Delivery)) *Catalog {
-	return &Catalog{fetcher: fetcher{cluster: c}, deliver: deliver, wanted: make(chan struct{}, 1), next: &poll{done: make(chan struct{})}}
+	return &Catalog{
+		cluster: c, fetcher: newFetcher(c), wanted: make(chan struct{}, 1),
+		announcer: announcer{deliver: deliver, succeededAt: time.Now()}, next: &poll{done: make(chan struct{})},
+	}
 }
 
 // Run polls until ctx ends. Discovery cannot be watched.
 func (c *Catalog) Run(ctx context.Context) error {
-	var announced uint64
+	return serve.All(ctx, c.keepPolling, c.fetcher.leaves.run, c.fetcher.readers.run)
+}
+
+func (c *Catalog) keepPolling(ctx context.Context) error {
 	for {
-		c.mu.Lock()
-		p := c.next
-		c.next = &poll{done: make(chan struct{})}
-		c.mu.Unlock()
-		p.documents, p.err = c.fetcher.fetch(ctx)
-		for hash := range p.documents {
-			p.sum += hash
+		began := time.Now()
+		p := c.poll(ctx)
+		if ctx.Err() != nil {
+			return nil
 		}
-		close(p.done)
-		c.mu.Lock()
-		if c.last = p.err; p.err == nil {
-			c.documents = p.documents
-		}
-		c.mu.Unlock()
-		if p.err != nil {
-			klog.V(1).InfoS("Discovery failed", "err", p.err)
-		} else if p.sum != announced {
-			announced = p.sum
-			c.deliver(exchange.Delivery{Everyone: true, Frame: protocol.Encode(&protocol.Documents{Sum: p.sum})})
-		}
+		c.announcer.note(p, c.cluster.Down())
 		select {
 		case <-time.After(pollEvery):
 		case <-c.wanted:
-			time.Sleep(time.Until(c.fetcher.at.Add(minSpacing)))
+			time.Sleep(time.Until(began.Add(minSpacing)))
 		case <-ctx.Done():
 			return nil
 		}
 	}
 }
 
-// Reachable returns the error of the last poll.
-func (c *Catalog) Reachable() error {
+func (c *Catalog) poll(ctx context.Context) *poll {
+	c.mu.Lock()
+	p := c.next
+	c.next = &poll{done: make(chan struct{})}
+	c.mu.Unlock()
+	defer close(p.done)
+	p.documents, p.err = c.fetcher.fetch(ctx)
+	if p.err != nil {
+		klog.V(1).InfoS("Discovery failed", "err", p.err)
+		return p
+	}
+	for hash := range p.documents {
+		p.sum += hash
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.last
+	c.documents = p.documents
+	return p
+}
+
+// Reachable fails while the apiserver does not answer at all. A replica whose polls fail can still serve nodes.
+func (c *Catalog) Reachable() error {
+	if c.cluster.Down() {
+		return errors.New("the apiserver does not answer")
+	}
+	return nil
 }
 
 // Namespaced says whether a resource is known to have its objects in namespaces.
 func (c *Catalog) Namespaced(gvr schema.GroupVersionResource) bool {
-	at := "/apis/" + gvr.GroupVersion().String()
-	if gvr.Group == "" {
-		at = "/api/" + gvr.Version
-	}
+	at := pathOf(gvr.Group, gvr.Version)
 	c.mu.Lock()
 	documents := c.documents
 	c.mu.Unlock()

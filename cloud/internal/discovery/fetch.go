@@ -2,51 +2,64 @@ package discovery
 
 import (
 	"context"
-	"time"
 
 	"github.com/tidwall/gjson"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/internal/issuer"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
-const (
-	plain = "application/json"
-	// A group's own documents may trail the aggregated one, so they are read again
-	// after settleTime. Otherwise they are read when it changes, or after maxAge.
-	settleTime = 2 * time.Second
-	maxAge     = 10 * time.Minute
-)
+const plain = "application/json"
 
-// fetcher reads the documents, and skips the groups that have not changed.
+// getter reads one document.
+type getter func(ctx context.Context, path, contentType string) (protocol.Document, error)
+
+// fetcher reads the root documents, and gathers those that they lead to.
 type fetcher struct {
-	cluster *cluster.Cluster
-	at      time.Time
-	groups  map[string]group
+	ready    func(context.Context) error
+	get      getter
+	throttle *throttle
+	leaves   *leaves
+	readers  *readers
 }
 
-type group struct {
-	// summary is the group's entry in the root documents.
-	summary   string
-	documents []protocol.Document
-	staleAt   time.Time
-}
-
-func (f *fetcher) get(ctx context.Context, path, contentType string) (protocol.Document, error) {
-	body, err := cluster.ReadAll(ctx, f.cluster.Request(path, nil).SetHeader("Accept", contentType+",*/*"), protocol.MaxObject)
-	return protocol.Document{Path: path, ContentType: contentType, Body: body}, err
+func newFetcher(c *cluster.Cluster) *fetcher {
+	get := func(ctx context.Context, path, contentType string) (protocol.Document, error) {
+		body, err := cluster.ReadAll(cluster.Quiet(ctx), c.Request(path, nil).SetHeader("Accept", contentType+",*/*"), protocol.MaxObject)
+		return protocol.Document{Path: path, ContentType: contentType, Body: body}, err
+	}
+	shared := &throttle{}
+	return &fetcher{ready: c.Ready, get: get, throttle: shared, leaves: newLeaves(get, shared), readers: newReaders((&reviewer{cluster: c}).allows)}
 }
 
 // fetch returns every document by its hash.
 func (f *fetcher) fetch(ctx context.Context) (map[uint64]protocol.Document, error) {
-	f.at = time.Now()
-	// An apiserver that is starting lists only some of its groups.
-	if err := f.cluster.Ready(ctx); err != nil {
+	if err := f.throttle.check(); err != nil {
 		return nil, err
 	}
-	documents := map[uint64]protocol.Document{}
-	summaries := map[string]string{}
-	paths := map[string][]string{"": {"/api/v1"}, protocol.KeysPath: {protocol.KeysPath}}
+	// An apiserver that is starting lists only some of its groups.
+	if err := f.ready(ctx); err != nil {
+		return nil, err
+	}
+	all, err := f.roots(ctx)
+	if err == nil {
+		err = f.leaves.follow(ctx, listingsIn(all))
+	}
+	if err != nil {
+		f.throttle.note(err)
+		return nil, err
+	}
+	all = append(all, f.leaves.documents()...)
+	all = append(all, f.readers.current(ctx).Document())
+	byHash := map[uint64]protocol.Document{}
+	for _, d := range all {
+		byHash[d.Hash()] = d
+	}
+	return byHash, ctx.Err()
+}
+
+func (f *fetcher) roots(ctx context.Context) (roots []protocol.Document, err error) {
 	for _, root := range []protocol.Document{
 		{Path: "/version", ContentType: plain},
 		{Path: "/api", ContentType: plain}, {Path: "/api", ContentType: protocol.AggregatedDiscovery},
@@ -56,61 +69,55 @@ func (f *fetcher) fetch(ctx context.Context) (map[uint64]protocol.Document, erro
 		if err != nil {
 			return nil, err
 		}
-		parsed := gjson.ParseBytes(d.Body)
-		if d.ContentType == plain || parsed.Get("kind").Str == "APIGroupDiscoveryList" {
-			documents[d.Hash()] = d
-		}
-		for _, item := range parsed.Get("items").Array() {
-			summaries[item.Get("metadata.name").Str] += item.Raw
-		}
-		for _, item := range parsed.Get("groups").Array() {
-			name := item.Get("name").Str
-			summaries[name] += item.Raw
-			paths[name] = []string{"/apis/" + name}
-			for _, version := range item.Get("versions.#.groupVersion").Array() {
-				paths[name] = append(paths[name], "/apis/"+version.Str)
-			}
+		if d.ContentType == plain || gjson.GetBytes(d.Body, "kind").Str == "APIGroupDiscoveryList" {
+			roots = append(roots, d)
 		}
 	}
-	groups := map[string]group{}
-	for name := range paths {
-		g := f.groups[name]
-		if g.summary != summaries[name] || f.at.After(g.staleAt) {
-			g = f.fetchGroup(ctx, g, summaries[name], paths[name])
-		}
-		groups[name] = g
-		for _, d := range g.documents {
-			documents[d.Hash()] = d
-		}
-	}
-	f.groups = groups
-	return documents, ctx.Err()
+	return roots, nil
 }
 
-// fetchGroup keeps the old document of a version whose server does not answer, as an aggregated one may not.
-func (f *fetcher) fetchGroup(ctx context.Context, old group, summary string, paths []string) group {
-	g := group{summary: summary, staleAt: f.at.Add(maxAge)}
-	if summary != old.summary && f.groups != nil {
-		g.staleAt = f.at.Add(settleTime)
-	}
-	// Nothing tells of a change of the keys, and tokens end with them.
-	if paths[0] == protocol.KeysPath {
-		g.staleAt = f.at.Add(settleTime)
-	}
-	for _, path := range paths {
-		limited, cancel := context.WithTimeout(ctx, settleTime)
-		d, err := f.get(limited, path, plain)
-		cancel()
-		if err == nil {
-			g.documents = append(g.documents, d)
-			continue
-		}
-		g.staleAt = f.at.Add(6 * pollEvery)
-		for _, d := range old.documents {
-			if d.Path == path {
-				g.documents = append(g.documents, d)
+// listing is what the root documents say of another document.
+type listing struct {
+	// summary changes when the document does.
+	summary string
+	// unheard marks a version that the apiserver has no fresh word from, as when its own server is dead.
+	unheard bool
+	// untold marks a document of whose changes nothing tells.
+	untold bool
+}
+
+// listingsIn returns them by path.
+func listingsIn(roots []protocol.Document) map[string]listing {
+	var groups []gjson.Result
+	aggregated := map[string]gjson.Result{}
+	for _, root := range roots {
+		parsed := gjson.ParseBytes(root.Body)
+		groups = append(groups, parsed.Get("groups").Array()...)
+		for _, group := range parsed.Get("items").Array() {
+			for _, version := range group.Get("versions").Array() {
+				aggregated[pathOf(group.Get("metadata.name").Str, version.Get("version").Str)] = version
 			}
 		}
 	}
-	return g
+	listings := map[string]listing{
+		"/api/v1":         {summary: aggregated["/api/v1"].Raw},
+		protocol.KeysPath: {untold: true}, issuer.ConfigurationPath: {untold: true},
+	}
+	for _, group := range groups {
+		name := group.Get("name").Str
+		listings["/apis/"+name] = listing{summary: group.Raw}
+		for _, version := range group.Get("versions.#.version").Array() {
+			path := pathOf(name, version.Str)
+			entry := aggregated[path]
+			listings[path] = listing{summary: entry.Raw, unheard: len(aggregated) > 0 && (!entry.Exists() || entry.Get("freshness").Str == "Stale")}
+		}
+	}
+	return listings
+}
+
+func pathOf(group, version string) string {
+	if group == "" {
+		return "/api/" + version
+	}
+	return "/apis/" + group + "/" + version
 }
