@@ -20,17 +20,22 @@ spec:
         apiVersions: [v1]
         resources: [pods]
         operations: [CREATE]
+  variables:
+    - name: node
+      expression: >
+        [{"name": "KUBERNETES_SERVICE_HOST", "value": "169.254.20.51"}, {"name": "KUBERNETES_SERVICE_PORT", "value": "10551"}]
+  # An apply configuration cannot be merged into a pod that repeats a variable or a port, so each list of variables is
+  # replaced whole. The two come first, because $(KUBERNETES_SERVICE_HOST) sees only the variables before it.
   mutations:
-    - patchType: ApplyConfiguration
-      applyConfiguration:
+    - patchType: JSONPatch
+      jsonPatch:
         expression: >
-          Object{spec: Object.spec{
-            containers: object.spec.containers.map(c, Object.spec.containers{name: c.name, env: [
-              Object.spec.containers.env{name: "KUBERNETES_SERVICE_HOST", value: "169.254.20.51"},
-              Object.spec.containers.env{name: "KUBERNETES_SERVICE_PORT", value: "10551"}]}),
-            initContainers: object.spec.?initContainers.orValue([]).map(c, Object.spec.initContainers{name: c.name, env: [
-              Object.spec.initContainers.env{name: "KUBERNETES_SERVICE_HOST", value: "169.254.20.51"},
-              Object.spec.initContainers.env{name: "KUBERNETES_SERVICE_PORT", value: "10551"}]})}}
+          object.spec.containers.transformList(i, c, JSONPatch{
+            op: "add", path: "/spec/containers/" + string(i) + "/env",
+            value: variables.node + c.?env.orValue([]).filter(e, !variables.node.exists(n, n.name == e.name))}) +
+          object.spec.?initContainers.orValue([]).transformList(i, c, JSONPatch{
+            op: "add", path: "/spec/initContainers/" + string(i) + "/env",
+            value: variables.node + c.?env.orValue([]).filter(e, !variables.node.exists(n, n.name == e.name))})
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicyBinding

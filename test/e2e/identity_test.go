@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"fmt"
 	"io"
 	"log"
 	"net"
@@ -251,16 +252,48 @@ func TestShippedPolicyPointsPodsAtTheNode(t *testing.T) {
 	}
 	s.Must(os.WriteFile(filepath.Join(s.Dir, "policy.yaml"), policy, 0o600))
 	newKubectl(s, "direct", s.Cluster).run("apply -f " + filepath.Join(s.Dir, "policy.yaml"))
-	admit := func(labels, initContainers string) api.Answer {
-		return s.Cluster.Do(t.Context(), http.MethodPost, s.Path("pods?dryRun=All"), `{"metadata":{"name":"p","labels":{`+labels+`}},
-			"spec":{`+initContainers+`"containers":[{"name":"c","image":"i","env":[{"name":"OWN","value":"kept"}]}]}}`)
+	admit := func(labels, spec string) api.Answer {
+		return s.Cluster.Do(t.Context(), http.MethodPost, s.Path("pods?dryRun=All"), `{"metadata":{"name":"p","labels":{`+labels+`}},"spec":{`+spec+`}}`)
 	}
-	const enabled = `"metarelay.io/enabled":"true"`
-	s.Eventually("the policy", func() error {
-		plain, withInit := admit(enabled, ""), admit(enabled, `"initContainers":[{"name":"init","image":"i"}],`)
-		return site.Expect(plain.Get("spec.containers.0.env.#").Int() == 3 && withInit.Get("spec.initContainers.0.env.#.value").Raw == `["169.254.20.51","10551"]`, "got %s and %s", plain, withInit)
+	const (
+		enabled = `"metarelay.io/enabled":"true"`
+		node    = `{"name":"KUBERNETES_SERVICE_HOST","value":"169.254.20.51"},{"name":"KUBERNETES_SERVICE_PORT","value":"10551"}`
+		own     = `{"name":"OWN","value":"kept"}`
+		derived = `{"name":"URL","value":"https://$(KUBERNETES_SERVICE_HOST)"},{"name":"EMPTY"},` +
+			`{"name":"CPU","valueFrom":{"resourceFieldRef":{"resource":"limits.cpu","divisor":"1m"}}},{"name":"S","valueFrom":{"secretKeyRef":{"name":"s","key":"k","optional":true}}}`
+		host = `{"name":"KUBERNETES_SERVICE_HOST","valueFrom":{"configMapKeyRef":{"name":"m","key":"k"}}}`
+	)
+	s.Until("the policy", func() bool {
+		return admit(enabled, `"containers":[{"name":"c","image":"i"}]`).Get("spec.containers.0.env").Raw == "["+node+"]"
 	})
-	if other := admit("", ""); other.Get("spec.containers.0.env.#").Int() != 1 {
-		t.Errorf("a pod without the label became %s", other)
+	for name, c := range map[string]struct{ container, kept string }{
+		"no variables":         {`"env":[]`, ""},
+		"a repeated variable":  {`"env":[` + own + `,` + own + `]`, "," + own + "," + own},
+		"the host from a map":  {`"env":[` + own + `,` + host + `]`, "," + own},
+		"the host twice":       {`"env":[` + host + `,{"name":"KUBERNETES_SERVICE_HOST","value":"elsewhere"}]`, ""},
+		"references":           {`"env":[` + derived + `]`, "," + derived},
+		"variables from a map": {`"envFrom":[{"configMapRef":{"name":"m"}}]`, ""},
+		"a repeated port":      {`"ports":[{"containerPort":80,"name":"a"},{"containerPort":80,"name":"b"}]`, ""},
+		"a second pass":        {`"env":[` + node + `,` + own + `]`, "," + own},
+	} {
+		spec := fmt.Sprintf(`"imagePullSecrets":[{"name":"twice"},{"name":"twice"}],"hostAliases":[{"ip":"10.0.0.1","hostnames":["a"]},{"ip":"10.0.0.1","hostnames":["b"]}],
+			"initContainers":[{"name":"init","image":"i",%[1]s},{"name":"sidecar","image":"i","restartPolicy":"Always",%[1]s}],
+			"containers":[{"name":"c","image":"i",%[1]s},{"name":"d","image":"i",%[1]s}]`, c.container)
+		got, unlabelled := admit(enabled, spec), admit("", spec)
+		s.Must(unlabelled.Err())
+		want := unlabelled.Get("spec").Raw
+		if strings.Count(want, "169.254.20.51") != strings.Count(spec, "169.254.20.51") {
+			t.Errorf("with %s, a pod without the label became %s", name, want)
+		}
+		for _, container := range []string{"initContainers.0", "initContainers.1", "containers.0", "containers.1"} {
+			if env := got.Get("spec." + container + ".env").Raw; env != "["+node+c.kept+"]" {
+				t.Errorf("with %s, %s has %s: %s", name, container, env, got)
+			}
+		}
+		for _, rest := range []string{"imagePullSecrets", "hostAliases", "containers.#.ports", "containers.#.envFrom", "initContainers.#.restartPolicy"} {
+			if is, was := got.Get("spec."+rest).Raw, unlabelled.Get("spec."+rest).Raw; got.OK() && is != was {
+				t.Errorf("with %s, %s is %s, not %s", name, rest, is, was)
+			}
+		}
 	}
 }
