@@ -40,6 +40,7 @@ func (n *node) loadAccess(up *uplink.Uplink, documents *discovery.Cache, lastOnl
 	for _, v := range n.store.Views.All() {
 		scopes = append(scopes, v.Record().Scope)
 	}
+	document := func(path string) []byte { return documents.Get(path, runtime.ContentTypeJSON) }
 	a := &access{contact: contact.New(n.store, up, n.OfflineTokenGrace, lastOnline)}
 	a.authz = authz.New(authz.Options{
 		Store: n.store, Uplink: up, Contact: a.contact, StoredViews: scopes,
@@ -47,10 +48,10 @@ func (n *node) loadAccess(up *uplink.Uplink, documents *discovery.Cache, lastOnl
 	})
 	a.authn = authn.New(authn.Options{
 		NodeName: n.NodeName, Key: key, Store: n.store, Uplink: up, Contact: a.contact,
-		SigningKeys: func() []byte { return documents.Get(protocol.KeysPath, runtime.ContentTypeJSON) },
+		SigningKeys: func() []byte { return document(protocol.KeysPath) },
 		PodGone:     a.podGone, HoldsRight: a.authz.HoldsRight, Orphaned: a.authz.Orphaned,
 	})
-	a.gate = gate.New(a.authn, a.authz, up, a.contact)
+	a.gate = gate.New(a.authn, a.authz, authz.NewIssuerRights(n.store, document), up, a.contact)
 	return a, nil
 }
 

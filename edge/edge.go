@@ -172,7 +172,7 @@ func (n *node) assemble() error {
 		return err
 	}
 	lastOnline := n.lastOnline()
-	documents := discovery.New(n.store, up)
+	documents := discovery.New(n.store, up, lastOnline)
 	access, err := n.loadAccess(up, documents, lastOnline)
 	if err != nil {
 		return err

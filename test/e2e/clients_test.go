@@ -68,8 +68,9 @@ func TestKubectlCannotTellTheEdgeFromTheApiserver(t *testing.T) {
 	alsoOffline := []string{
 		"get pods,nodes,services,deployments", "get pod busy", "get mice -o wide", "get configmap z -o yaml", "get mice -l !x --field-selector spec.legs=4 -o json",
 		"describe pod busy", "explain mice.spec", "explain pods.spec.nodeName", "api-resources", "version", "wait --for=jsonpath={.data.value}=first configmap/a",
+		"auth can-i list pods", "auth can-i list nodes", "auth can-i get /version", "auth whoami",
 	}
-	for _, line := range append([]string{"get pods,nodes,services,deployments,configmaps -o wide", "auth can-i list pods"}, alsoOffline...) {
+	for _, line := range append([]string{"get pods,nodes,services,deployments,configmaps -o wide"}, alsoOffline...) {
 		if got, want := local.run(line), direct.run(line); got != want {
 			t.Errorf("kubectl %s printed\n%s\nwant\n%s", line, got, want)
 		}
@@ -105,7 +106,10 @@ func TestKubectlCannotTellTheEdgeFromTheApiserver(t *testing.T) {
 	if got := local.run("get configmaps a"); got != "NAME AGE\na \n" {
 		t.Errorf("offline, a kind without columns printed %q", got)
 	}
-	for _, line := range []string{"apply -f " + manifest, "delete configmap a", "auth can-i list pods"} {
+	if got := local.run("auth can-i --list"); !strings.Contains(got, "may be incomplete") || !strings.Contains(got, "\npods [] [] [get list watch]") {
+		t.Errorf("offline, the list of rights is %s", got)
+	}
+	for _, line := range []string{"apply -f " + manifest, "delete configmap a", "auth can-i create pods"} {
 		if said, err := local.try(strings.Fields(line)...); err == nil || !strings.Contains(said, "no link to the cloud") {
 			t.Errorf("offline, kubectl %s said %q, %v", line, said, err)
 		}

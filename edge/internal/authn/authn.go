@@ -26,6 +26,8 @@ type Credential struct {
 // Principal is who a credential belongs to.
 type Principal struct {
 	User string
+	// ServiceAccount says that the credential is a token which the cluster has issued to one.
+	ServiceAccount bool
 	// Identities are those whose rights it has. Unless the offline rules have given it, that is its own alone.
 	Identities []string
 	// Revoked is closed when the credential is. It is nil if the offline rules have given the principal.
@@ -157,7 +159,7 @@ func (a *Authenticator) Offline(credential Credential) *Principal {
 	if claims := satoken.Read(credential.Token); claims.Pod() != nil && a.options.PodGone(claims) {
 		return nil
 	}
-	return &Principal{User: c.User, Identities: a.callers.lendersTo(c.Account)}
+	return &Principal{User: c.User, ServiceAccount: true, Identities: a.callers.lendersTo(c.Account)}
 }
 
 func (a *Authenticator) unseen(token string, outage offline.Outage) *Principal {
@@ -180,7 +182,7 @@ func (a *Authenticator) unseen(token string, outage offline.Outage) *Principal {
 	if !outage.Admits(facts) {
 		return nil
 	}
-	return &Principal{User: claims.User(), Identities: a.callers.lendersTo(account)}
+	return &Principal{User: claims.User(), ServiceAccount: true, Identities: a.callers.lendersTo(account)}
 }
 
 func unixOrZero(seconds int64) time.Time {

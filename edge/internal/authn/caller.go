@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
+
 	"github.com/metarelay/metarelay/internal/satoken"
 )
 
@@ -22,6 +24,8 @@ type caller struct {
 	// Tracked and Personal are as in a Verdict.
 	Tracked  bool `json:"tracked,omitempty"`
 	Personal bool `json:"personal,omitempty"`
+	// Info is the apiserver's last answer to the caller's own "who am I", for a token that does not tell.
+	Info *authenticationv1.UserInfo `json:"info,omitempty"`
 
 	Ended bool `json:"ended,omitempty"`
 	// UpTo confines a refusal to the tokens that expire no later. An expired token says nothing of its successors.
@@ -36,7 +40,7 @@ func (c *caller) expiry() time.Time { return unixOrZero(c.Expires) }
 func (c *caller) expired(now time.Time) bool { return c.Expires != 0 && now.After(c.expiry()) }
 
 func (c *caller) principal() *Principal {
-	return &Principal{User: c.User, Identities: []string{c.Identity}, Revoked: c.revoked}
+	return &Principal{User: c.User, ServiceAccount: c.Account != nil, Identities: []string{c.Identity}, Revoked: c.revoked}
 }
 
 // account is what the node keeps of a service account's token.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
+
 	"github.com/metarelay/metarelay/edge/internal/store"
 )
 
@@ -56,7 +58,7 @@ func (all *callers) accept(key string, c *caller) (principal *Principal) {
 		case old == nil:
 			ch.makeRoom(ch.accepted, maxAccepted)
 		case old.Identity == c.Identity:
-			c.revoked, c.usedAt = old.revoked, old.usedAt
+			c.revoked, c.usedAt, c.Info = old.revoked, old.usedAt, old.Info
 		default:
 			ch.revoke(key)
 		}
@@ -77,6 +79,21 @@ func (all *callers) accept(key string, c *caller) (principal *Principal) {
 		principal = c.principal()
 	})
 	return principal
+}
+
+// inform adds to an accepted credential what the apiserver has said of its user.
+func (all *callers) inform(key string, info *authenticationv1.UserInfo) {
+	all.edit(func(ch *change) {
+		c := ch.accepted[key]
+		if c == nil || c.User != info.Username {
+			return
+		}
+		before := encode(c)
+		c.Info = info
+		if after := encode(c); !bytes.Equal(before, after) {
+			ch.entries[key] = after
+		}
+	})
 }
 
 // refuse records the apiserver's "no" to a token that it has accepted before, or that the cluster has signed.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/metarelay/metarelay/edge/internal/authn"
 	"github.com/metarelay/metarelay/edge/internal/contact"
+	"github.com/metarelay/metarelay/edge/internal/offline"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
 	"github.com/metarelay/metarelay/internal/serve"
@@ -99,6 +100,12 @@ func (a *Authorizer) Offline(p *authn.Principal, verb string, scope *selector.Se
 		return nil
 	}
 	return &Permit{Only: only}
+}
+
+// Rights returns all that the offline rules go by.
+func (a *Authorizer) Rights(p *authn.Principal) (all []offline.Right) {
+	a.rights.each(p.Identities, func(r *right) { all = append(all, r.rule()) })
+	return all
 }
 
 // Learn stores the cloud's "yes" to a read. It returns nil if that is no answer to the read.

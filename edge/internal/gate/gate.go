@@ -54,14 +54,15 @@ type admission struct {
 type Gate struct {
 	authn   *authn.Authenticator
 	authz   *authz.Authorizer
+	issuer  *authz.IssuerRights
 	uplink  *uplink.Uplink
 	contact *contact.Tracker
 	reviews *reviews
 }
 
 // New returns a gate.
-func New(authenticator *authn.Authenticator, authorizer *authz.Authorizer, u *uplink.Uplink, c *contact.Tracker) *Gate {
-	return &Gate{authn: authenticator, authz: authorizer, uplink: u, contact: c, reviews: newReviews(authenticator, authorizer)}
+func New(authenticator *authn.Authenticator, authorizer *authz.Authorizer, issuer *authz.IssuerRights, u *uplink.Uplink, c *contact.Tracker) *Gate {
+	return &Gate{authn: authenticator, authz: authorizer, issuer: issuer, uplink: u, contact: c, reviews: newReviews(authenticator, authorizer)}
 }
 
 // Run waits for ctx to end, and then for the reviews under way.

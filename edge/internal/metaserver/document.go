@@ -4,45 +4,86 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/munnerz/goautoneg"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/metarelay/metarelay/edge/internal/authn"
 	"github.com/metarelay/metarelay/edge/internal/render"
 	"github.com/metarelay/metarelay/edge/internal/source"
+	"github.com/metarelay/metarelay/internal/issuer"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 const aggregatedKind = "APIGroupDiscoveryList"
 
-// document serves discovery and the version from the node's copy, and forwards other paths.
+func isSchemaPath(path string) bool {
+	return path == "/openapi/v2" || path == "/openapi/v3" || strings.HasPrefix(path, "/openapi/v3/")
+}
+
+func isRootPath(path string) bool { return path == "/api" || path == "/apis" }
+
+func isDiscoveryPath(path string) bool {
+	return isRootPath(path) || path == "/version" || strings.HasPrefix(path, "/api/") || strings.HasPrefix(path, "/apis/")
+}
+
+// document answers a GET of a path that is no resource's.
 func (c *call) document() error {
 	path := strings.TrimSuffix(c.r.URL.Path, "/")
-	root := path == "/api" || path == "/apis"
-	schema := path == "/openapi/v2" || path == "/openapi/v3" || strings.HasPrefix(path, "/openapi/v3/")
-	if !root && !schema && path != "/version" && !strings.HasPrefix(path, "/api/") && !strings.HasPrefix(path, "/apis/") {
+	switch {
+	case slices.Contains(issuer.Paths(), c.r.URL.Path):
+		return c.issuerDocument()
+	case !isSchemaPath(path) && !isDiscoveryPath(path):
 		return c.forward(nil)
-	}
-	if c.credential == (authn.Credential{}) {
+	case c.credential == authn.Credential{}:
 		return c.forward(apierrors.NewUnauthorized("Unauthorized"))
-	}
-	if schema {
+	case isSchemaPath(path):
 		return c.openAPI()
 	}
+	return c.discovery(path)
+}
+
+// discovery serves discovery and the version from the node's copy. If that may be behind, the apiserver is tried first.
+func (c *call) discovery(path string) error {
 	if _, err := c.authorize("", nil, !c.Discovery.Empty()); err != nil {
 		return err
 	}
-	// A client that reads one group's document again may be waiting for a new CRD.
-	refreshed := c.Discovery.Refresh(c.ctx())
-	if refreshed != nil && c.Discovery.Empty() {
-		return c.forward(refreshed)
+	current := c.Discovery.Current(c.ctx(), path)
+	switch {
+	case c.Discovery.Empty():
+		return c.forward(nil)
+	case !current && c.Discovery.Get(path, runtime.ContentTypeJSON) != nil && c.tryAPIServer():
+		return nil
 	}
+	return c.copiedDocument(path, current)
+}
+
+// tryAPIServer says whether it has passed on an answer that is better than an old copy.
+func (c *call) tryAPIServer() bool {
+	if c.Gate.Outage() != nil {
+		return false
+	}
+	response, err := c.Upstream.Try(c.ctx(), c.request(), checkWait)
+	if err != nil {
+		return false
+	}
+	defer response.Close()
+	if response.Status == http.StatusTooManyRequests {
+		return false
+	}
+	c.relay(response)
+	return true
+}
+
+func (c *call) copiedDocument(path string, current bool) error {
 	format, contentType := render.Plain(c.r, ""), runtime.ContentTypeJSON
-	if root && wantsAggregated(c.r) && c.Discovery.Get(path, protocol.AggregatedDiscovery) != nil {
+	// The apiserver aggregates "/api/", but not "/apis/".
+	if isRootPath(path) && c.r.URL.Path != "/apis/" && wantsAggregated(c.r) && c.Discovery.Get(path, protocol.AggregatedDiscovery) != nil {
 		format, contentType = render.Plain(c.r, aggregatedKind), protocol.AggregatedDiscovery
 	}
 	text := c.Discovery.Get(path, contentType)
@@ -54,8 +95,8 @@ func (c *call) document() error {
 	} else if err := render.RouteDocument(c.r); err != nil && path != "/version" {
 		return c.forward(err)
 	}
-	if !c.Uplink.Online() {
-		c.warnStale(c.lastHeard())
+	if !current {
+		c.warnStale(c.Discovery.CurrentAt())
 	}
 	c.answers.WithLabelValues("node").Inc()
 	if path == "/version" {
@@ -102,7 +143,8 @@ func wantsAggregated(r *http.Request) bool {
 
 // missingDocument tells a group that does not exist from one whose server did not answer the cloud.
 func (c *call) missingDocument(path string) error {
-	if c.Discovery.Lists(strings.TrimPrefix(path, "/apis/")) {
+	group, version, _ := strings.Cut(strings.TrimPrefix(path, "/apis/"), "/")
+	if c.Discovery.Lists(schema.GroupVersion{Group: group, Version: version}) {
 		return c.forward(errors.New("the node has no copy of this group's discovery"))
 	}
 	// Offline the node denies what its copy lacks, so a new group must be in the copy before a caller hears of it.

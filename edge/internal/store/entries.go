@@ -14,12 +14,13 @@ type Kind string
 
 // The small tables. Their values are JSON.
 const (
-	Documents Kind = "document"
-	Callers   Kind = "caller"
-	Rights    Kind = "right"
-	Node      Kind = "node"
-	CatchUps  Kind = "catch-up"
-	Unheld    Kind = "unheld"
+	Documents   Kind = "document"
+	Callers     Kind = "caller"
+	Rights      Kind = "right"
+	Node        Kind = "node"
+	CatchUps    Kind = "catch-up"
+	Unheld      Kind = "unheld"
+	IssuerReads Kind = "issuer-read"
 )
 
 type entryKey struct {
