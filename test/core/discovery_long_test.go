@@ -174,6 +174,10 @@ func TestDiscoveryShowsAWriteThroughTheNodeAtOnce(t *testing.T) {
 		s.Do(writer, http.MethodDelete, definitionsPath+"/rats."+group, "")
 		s.Must(shows(s, edge.API, group, "v1/mice"))
 	}
+	// The apiserver would compress this answer.
+	large := strings.Replace(definitionOf("large.example.com", "mice", "v1"), `"type"`, `"description":"`+strings.Repeat("long ", 40_000)+`","type"`, 1)
+	s.Do(edge.API.With("Accept-Encoding", "gzip"), http.MethodPost, definitionsPath, large)
+	s.Must(shows(s, edge.API, "large.example.com", "v1/mice"))
 	listed := func() bool { return s.Get(edge.API, "/apis").Get(`groups.#(name=="service.example.com")`).Exists() }
 	s.Do(edge.API, http.MethodPost, apiServicesPath, apiServiceOf(s, "service.example.com", "443"))
 	if !listed() {

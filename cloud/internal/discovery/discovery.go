@@ -35,6 +35,8 @@ type Catalog struct {
 	cluster *cluster.Cluster
 	fetcher *fetcher
 	wanted  chan struct{}
+	// polled is closed when the first poll has ended, however that went.
+	polled <-chan struct{}
 
 	announcer announcer // owned by the polling goroutine
 
@@ -54,9 +56,14 @@ type poll struct {
 
 // New returns a catalog that announces changes through deliver.
 func New(c *cluster.Cluster, deliver func(exchange.Delivery)) *Catalog {
+	return newCatalog(c, newFetcher(c), deliver)
+}
+
+func newCatalog(c *cluster.Cluster, f *fetcher, deliver func(exchange.Delivery)) *Catalog {
+	first := &poll{done: make(chan struct{})}
 	return &Catalog{
-		cluster: c, fetcher: newFetcher(c), wanted: make(chan struct{}, 1),
-		announcer: announcer{deliver: deliver, succeededAt: time.Now()}, next: &poll{done: make(chan struct{})},
+		cluster: c, fetcher: f, wanted: make(chan struct{}, 1), polled: first.done,
+		announcer: announcer{deliver: deliver, succeededAt: time.Now()}, next: first,
 	}
 }
 
@@ -111,8 +118,10 @@ func (c *Catalog) Reachable() error {
 	return nil
 }
 
-// Namespaced says whether a resource is known to have its objects in namespaces.
+// Namespaced says whether a resource is known to have its objects in namespaces. While discovery
+// has never been read, all count as such, so that a sick cluster opens no way round --namespaces.
 func (c *Catalog) Namespaced(gvr schema.GroupVersionResource) bool {
+	<-c.polled
 	at := pathOf(gvr.Group, gvr.Version)
 	c.mu.Lock()
 	documents := c.documents
@@ -122,7 +131,7 @@ func (c *Catalog) Namespaced(gvr schema.GroupVersionResource) bool {
 			return slices.ContainsFunc(gjson.GetBytes(d.Body, "resources.#(namespaced==true)#.name").Array(), func(name gjson.Result) bool { return name.Str == gvr.Resource })
 		}
 	}
-	return false
+	return documents == nil
 }
 
 // Discover answers from a poll that began after the question, so that a caller

@@ -66,11 +66,8 @@ type rig struct {
 func inBubble(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		c := &fakeCluster{groups: map[string]string{"a": "mice"}, stale: map[string]bool{}, failures: map[string]error{}, reads: map[string]int{}}
-		shared := &throttle{}
-		f := &fetcher{
-			ready: func(context.Context) error { return nil }, get: c.get, throttle: shared, leaves: newLeaves(c.get, shared),
-			readers: newReaders(func(context.Context, issuer.Access) (bool, error) { return false, nil }),
-		}
+		nobody := newReaders(func(context.Context, issuer.Access) (bool, error) { return false, nil })
+		f := assembleFetcher(func(context.Context) error { return nil }, c.get, nobody)
 		go f.leaves.run(t.Context()) //nolint:errcheck // it ends with the test
 		synctest.Wait()
 		test(&rig{c, t, f})
@@ -207,5 +204,20 @@ func TestRightToTheIssuersDocumentsEndsOnlyWithANo(t *testing.T) {
 		expect(granted)
 		failure = nil
 		expect()
+	})
+}
+
+func TestEveryResourceCountsAsNamespacedUntilDiscoveryHasBeenRead(t *testing.T) {
+	inBubble(t, func(r *rig) {
+		r.locked(func() { r.failures["/apis"] = apierrors.NewTooManyRequests("busy", 1) })
+		c, nodes := newCatalog(nil, r.fetcher, nil), schema.GroupVersionResource{Version: "v1", Resource: "nodes"}
+		if c.poll(r.t.Context()); !c.Namespaced(nodes) {
+			r.t.Error("--namespaces would not hold")
+		}
+		r.locked(func() { clear(r.failures) })
+		time.Sleep(time.Second)
+		if c.poll(r.t.Context()); c.Namespaced(nodes) {
+			r.t.Error("nodes still count as namespaced")
+		}
 	})
 }

@@ -19,7 +19,7 @@ type getter func(ctx context.Context, path, contentType string) (protocol.Docume
 type fetcher struct {
 	ready    func(context.Context) error
 	get      getter
-	throttle *throttle
+	throttle throttle
 	leaves   *leaves
 	readers  *readers
 }
@@ -29,17 +29,26 @@ func newFetcher(c *cluster.Cluster) *fetcher {
 		body, err := cluster.ReadAll(cluster.Quiet(ctx), c.Request(path, nil).SetHeader("Accept", contentType+",*/*"), protocol.MaxObject)
 		return protocol.Document{Path: path, ContentType: contentType, Body: body}, err
 	}
-	shared := &throttle{}
-	return &fetcher{ready: c.Ready, get: get, throttle: shared, leaves: newLeaves(get, shared), readers: newReaders((&reviewer{cluster: c}).allows)}
+	return assembleFetcher(c.Ready, get, newReaders((&reviewer{cluster: c}).allows))
+}
+
+func assembleFetcher(ready func(context.Context) error, get getter, r *readers) *fetcher {
+	f := &fetcher{ready: ready, get: get, readers: r}
+	f.leaves = &leaves{get: get, mayRead: f.mayRead}
+	return f
+}
+
+// mayRead fails while the apiserver wants fewer requests, and while it starts, as it then lists only some of its resources.
+func (f *fetcher) mayRead(ctx context.Context) error {
+	if err := f.throttle.check(); err != nil {
+		return err
+	}
+	return f.ready(ctx)
 }
 
 // fetch returns every document by its hash.
 func (f *fetcher) fetch(ctx context.Context) (map[uint64]protocol.Document, error) {
-	if err := f.throttle.check(); err != nil {
-		return nil, err
-	}
-	// An apiserver that is starting lists only some of its groups.
-	if err := f.ready(ctx); err != nil {
+	if err := f.mayRead(ctx); err != nil {
 		return nil, err
 	}
 	all, err := f.roots(ctx)

@@ -67,14 +67,12 @@ func (l *leaf) record(began time.Time, body []byte, err error) {
 // leaves keeps those documents. A poll reads the ones that have changed, and run the others in its own time.
 type leaves struct {
 	// Fixed.
-	get      getter
-	throttle *throttle
+	get     getter
+	mayRead func(context.Context) error
 
 	mu     sync.Mutex
 	byPath map[string]*leaf
 }
-
-func newLeaves(get getter, t *throttle) *leaves { return &leaves{get: get, throttle: t} }
 
 // follow brings the documents in line with their listings. It fails only if the apiserver wants fewer requests.
 func (all *leaves) follow(ctx context.Context, listings map[string]listing) error {
@@ -148,7 +146,7 @@ func (all *leaves) read(ctx context.Context, path string) error {
 func (all *leaves) run(ctx context.Context) error {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		for _, path := range all.paths((*leaf).due) {
-			if ctx.Err() != nil || all.throttle.check() != nil || all.read(ctx, path) != nil {
+			if ctx.Err() != nil || all.mayRead(ctx) != nil || all.read(ctx, path) != nil {
 				return
 			}
 		}

@@ -22,6 +22,15 @@ const (
 	noticeWait = 3 * time.Second
 )
 
+// forwardReadable is forwardWith for an answer that the node reads too, which must not come compressed. It gives up when ctx ends.
+func (c *call) forwardReadable(ctx context.Context, relay func(*source.Response)) error {
+	original := c.r
+	defer func() { c.r = original }()
+	c.r = original.Clone(ctx)
+	c.r.Header.Del("Accept-Encoding")
+	return c.forwardWith(relay, nil)
+}
+
 // readAhead returns the body of an answer, which is nil if there is no room for it. The answer can still be relayed.
 func (c *call) readAhead(response *source.Response, limit int64) (body []byte, release func(), broken error) {
 	metered := &meteredBody{ReadCloser: io.NopCloser(response.Body), total: &c.bodyBytes, limit: maxBodies}
@@ -60,10 +69,8 @@ func (c *call) forwardOrAnswer(learn func(response *source.Response, body []byte
 
 // forwardWhole has sent the caller nothing if it fails.
 func (c *call) forwardWhole(ctx context.Context, learn func(*source.Response, []byte)) error {
-	forwarded := *c
-	forwarded.r = c.r.WithContext(ctx)
 	var broken error
-	err := forwarded.forwardWith(func(response *source.Response) {
+	err := c.forwardReadable(ctx, func(response *source.Response) {
 		body, release, err := c.readAhead(response, maxSmallAnswer)
 		defer release()
 		if broken = err; broken != nil {
@@ -73,7 +80,7 @@ func (c *call) forwardWhole(ctx context.Context, learn func(*source.Response, []
 			learn(response, body)
 		}
 		c.relay(response)
-	}, nil)
+	})
 	return errors.Join(err, broken)
 }
 

@@ -24,7 +24,7 @@ var offlinePaths = []string{
 
 // selfReview answers a caller's question about its own identity or rights.
 func (c *call) selfReview(kind selfreview.Kind) error {
-	body, err := c.body(io.NopCloser(io.LimitReader(c.r.Body, maxReview+1)))
+	body, err := c.readBody(io.LimitReader(c.r.Body, maxReview+1))
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ func (c *call) write() error {
 		return c.selfReview(kind)
 	}
 	if c.changesDiscovery() {
-		return c.forwardWith(c.relayDefinition, nil)
+		return c.forwardReadable(c.ctx(), c.relayDefinition)
 	}
 	return c.forward(nil)
 }
@@ -29,7 +29,7 @@ func (c *call) changesDiscovery() bool {
 
 // relayDefinition does not hold the answer back. It is the next read of discovery that waits.
 func (c *call) relayDefinition(response *source.Response) {
-	if response.Status < http.StatusMultipleChoices {
+	if response.Status/100 == 2 {
 		answer, release, _ := c.readAhead(response, maxDefinition) // without it, any change is expected
 		defer release()
 		write := discovery.Write{Resource: c.groupResource(), Name: c.info.Name, Deletes: c.r.Method == http.MethodDelete, Answer: answer}
