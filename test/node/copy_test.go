@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -28,12 +29,19 @@ const (
 	pulseName = "pulse"
 )
 
-// stallingTar takes the place of the tar that kubectl runs in the pod. After a megabyte it reads no more until it is let go.
-const stallingTar = `rm -f /tmp/stalled /tmp/go /tmp/up; mkdir -p /usr/local/bin; cat >/usr/local/bin/tar <<'END'
-#!/bin/sh
-{ dd bs=1M count=1 iflag=fullblock 2>/dev/null; touch /tmp/stalled; until [ -e /tmp/go ]; do sleep 0.1; done; cat; } | /bin/tar "$@"
-END
-chmod +x /usr/local/bin/tar`
+// These take the place of the tar that kubectl runs in the pod.
+const (
+	// stallingTar reads a megabyte, and no more until it is let go.
+	stallingTar = `{ dd bs=1M count=1 iflag=fullblock 2>/dev/null; touch /tmp/stalled; until [ -e /tmp/go ]; do sleep 0.1; done; cat; } | /bin/tar "$@"`
+	// lingeringTar does not end with its archive. Kubernetes would then close its connections with the archive's
+	// end still in them, and the next ping would reset them. A slow receiver loses that end with no relay too.
+	lingeringTar = `/bin/tar "$@"; sleep 3600`
+)
+
+func replaceTar(k kubectl, script string) {
+	const tar = "/usr/local/bin/tar"
+	k.shell(fmt.Sprintf("rm -f /tmp/* %[1]s; mkdir -p %[2]s; echo '#!/bin/sh\n%[3]s' >%[1]s; chmod +x %[1]s", tar, path.Dir(tar), script))
+}
 
 func noise(size int) []byte {
 	data := make([]byte, size)
@@ -44,7 +52,7 @@ func noise(size int) []byte {
 func testCopyUp(k kubectl) {
 	data, source := noise(copyBytes), filepath.Join(k.T.TempDir(), "up")
 	k.Must(os.WriteFile(source, data, 0o600))
-	k.shell(stallingTar)
+	replaceTar(k, stallingTar)
 	p := newPulse(k)
 	cp, _ := k.start("cp", source, pod+":/tmp/up")
 	k.shell("until [ -e /tmp/stalled ]; do sleep 0.1; done")
@@ -55,7 +63,8 @@ func testCopyUp(k kubectl) {
 }
 
 func testCopyDown(k kubectl) {
-	k.shell(fmt.Sprintf("rm -f /usr/local/bin/tar; head -c %d /dev/urandom >/tmp/down", copyBytes))
+	replaceTar(k, lingeringTar)
+	k.shell(fmt.Sprintf("head -c %d /dev/urandom >/tmp/down", copyBytes))
 	// kubectl writes into a pipe, and so can take no more while the test does not read.
 	target := filepath.Join(k.T.TempDir(), "down")
 	k.Must(syscall.Mkfifo(target, 0o600))
