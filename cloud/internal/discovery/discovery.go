@@ -76,10 +76,9 @@ func (c *Catalog) keepPolling(ctx context.Context) error {
 	for {
 		began := time.Now()
 		p := c.poll(ctx)
-		if ctx.Err() != nil {
-			return nil
+		if ctx.Err() == nil {
+			c.announcer.note(p, c.cluster.Down())
 		}
-		c.announcer.note(p, c.cluster.Down())
 		select {
 		case <-time.After(pollEvery):
 		case <-c.wanted:

@@ -100,7 +100,8 @@ func validate(review *authorizationv1.SelfSubjectAccessReview) error {
 	}
 	// The apiserver clears these before it looks.
 	meta := review.ObjectMeta
-	meta.Namespace, meta.UID, meta.SelfLink, meta.ManagedFields = "", "", "", nil
+	meta.Namespace, meta.UID, meta.ManagedFields = "", "", nil
+	meta.SetSelfLink("")
 	meta.CreationTimestamp, meta.DeletionTimestamp, meta.DeletionGracePeriodSeconds = metav1.Time{}, nil, nil
 	if !equality.Semantic.DeepEqual(meta, metav1.ObjectMeta{}) {
 		errs = append(errs, field.Invalid(field.NewPath("metadata"), meta, "must be empty"))
