@@ -21,21 +21,29 @@ spec:
         resources: [pods]
         operations: [CREATE]
   variables:
-    - name: node
+    # The names in each container's list of variables, by the list's path in the pod.
+    - name: names
       expression: >
-        [{"name": "KUBERNETES_SERVICE_HOST", "value": "169.254.20.51"}, {"name": "KUBERNETES_SERVICE_PORT", "value": "10551"}]
-  # An apply configuration cannot be merged into a pod that repeats a variable or a port, so each list of variables is
-  # replaced whole. The two come first, because $(KUBERNETES_SERVICE_HOST) sees only the variables before it.
+        ["containers", "initContainers"].transformMapEntry(_, list, object.spec[?list].orValue([]).transformMapEntry(i, c,
+          {"/spec/" + list + "/" + string(i) + "/env": c.?env.orValue([]).map(e, e.?name.orValue(""))}))
+    # The paths at which to remove the pod's own settings of the two, in turn. Each removal moves the later ones up.
+    # Joining and splitting makes one list of the containers' lists, as Kubernetes 1.34 takes no flatten().
+    - name: replaced
+      expression: >
+        variables.names.transformList(path, names, names
+          .transformList(i, name, name in ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"], i)
+          .transformList(removed, i, path + "/" + string(i - removed)).join(" ")
+        ).join(" ").split(" ").filter(path, path != "")
+  # An apply configuration cannot be merged into a pod that repeats a variable or a port, and not every apiserver lets
+  # a patch copy parts of the pod. The two come first, because $(KUBERNETES_SERVICE_HOST) sees only the variables before it.
   mutations:
     - patchType: JSONPatch
       jsonPatch:
         expression: >
-          object.spec.containers.transformList(i, c, JSONPatch{
-            op: "add", path: "/spec/containers/" + string(i) + "/env",
-            value: variables.node + c.?env.orValue([]).filter(e, !variables.node.exists(n, n.name == e.name))}) +
-          object.spec.?initContainers.orValue([]).transformList(i, c, JSONPatch{
-            op: "add", path: "/spec/initContainers/" + string(i) + "/env",
-            value: variables.node + c.?env.orValue([]).filter(e, !variables.node.exists(n, n.name == e.name))})
+          variables.replaced.map(path, JSONPatch{op: "remove", path: path}) +
+          variables.names.transformList(path, names, size(names) == 0, JSONPatch{op: "add", path: path, value: []}) +
+          variables.names.map(path, JSONPatch{op: "add", path: path + "/0", value: {"name": "KUBERNETES_SERVICE_HOST", "value": "169.254.20.51"}}) +
+          variables.names.map(path, JSONPatch{op: "add", path: path + "/1", value: {"name": "KUBERNETES_SERVICE_PORT", "value": "10551"}})
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicyBinding

@@ -270,7 +270,7 @@ func TestShippedPolicyPointsPodsAtTheNode(t *testing.T) {
 		"no variables":         {`"env":[]`, ""},
 		"a repeated variable":  {`"env":[` + own + `,` + own + `]`, "," + own + "," + own},
 		"the host from a map":  {`"env":[` + own + `,` + host + `]`, "," + own},
-		"the host twice":       {`"env":[` + host + `,{"name":"KUBERNETES_SERVICE_HOST","value":"elsewhere"}]`, ""},
+		"the host twice":       {`"env":[` + host + `,` + own + `,{"name":"KUBERNETES_SERVICE_HOST","value":"elsewhere"},{"name":"LAST"}]`, "," + own + `,{"name":"LAST"}`},
 		"references":           {`"env":[` + derived + `]`, "," + derived},
 		"variables from a map": {`"envFrom":[{"configMapRef":{"name":"m"}}]`, ""},
 		"a repeated port":      {`"ports":[{"containerPort":80,"name":"a"},{"containerPort":80,"name":"b"}]`, ""},
