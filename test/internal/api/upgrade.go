@@ -27,6 +27,12 @@ func (c *Conn) CloseWrite() error {
 	return halves.CloseWrite()
 }
 
+// OverHTTP1 returns the client without HTTP/2.
+func (c Client) OverHTTP1() Client {
+	c.HTTP = &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableCompression: true}}
+	return c
+}
+
 // Begin writes the head of an HTTP/1.1 request, with nothing added but Host and the token. The connection is closed when ctx ends.
 func (c Client) Begin(ctx context.Context, method, uri string) (*Conn, error) {
 	server, err := url.Parse(c.URL)
