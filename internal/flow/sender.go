@@ -33,8 +33,8 @@ type Sender struct {
 
 	credit atomic.Int64
 
-	// mu is held while a frame waits for its turn, which keeps the frames in order.
-	mu sync.Mutex
+	// lock guards what follows. It is a channel, as it is held for as long as a frame waits for the link.
+	lock chan struct{}
 	// gathered has been read and not yet queued.
 	gathered []byte
 	// sent is closed when the last frame has left the queue.
@@ -43,7 +43,7 @@ type Sender struct {
 
 // NewSender returns one that may send so many bytes before its first Credit.
 func NewSender(queue Queue, credit int) *Sender {
-	s := &Sender{queue: queue, grown: make(chan struct{}, 1), closed: make(chan struct{}), sent: make(chan struct{})}
+	s := &Sender{queue: queue, grown: make(chan struct{}, 1), closed: make(chan struct{}), lock: make(chan struct{}, 1), sent: make(chan struct{})}
 	s.close = sync.OnceFunc(func() { close(s.closed) })
 	s.credit.Store(int64(credit))
 	close(s.sent)
@@ -139,8 +139,8 @@ func (s *Sender) gather(ctx context.Context, from Source, buffer []byte) error {
 
 // add notes the first n bytes of a buffer, which goes on where the gathered bytes end. It says whether there were none.
 func (s *Sender) add(buffer []byte, n int) (first bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.lock <- struct{}{}
+	defer func() { <-s.lock }()
 	if len(s.gathered) == 0 {
 		s.gathered = buffer[:n]
 		return n > 0
@@ -151,8 +151,8 @@ func (s *Sender) add(buffer []byte, n int) (first bool) {
 
 // flush queues the gathered bytes in a frame.
 func (s *Sender) flush(ctx context.Context, frame *protocol.Body) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.lock <- struct{}{}
+	defer func() { <-s.lock }()
 	frame.Data, s.gathered = s.gathered, nil
 	if len(frame.Data) == 0 && !frame.End {
 		return

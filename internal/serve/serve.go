@@ -22,6 +22,8 @@ const (
 	headerTimeout = 30 * time.Second
 	idleTimeout   = 90 * time.Second
 	stopTimeout   = 2 * time.Second
+	// By default, one HTTP/2 request whose body is not read takes its connection's whole buffer, and holds up the others' bodies.
+	streamBuffer, connectionBuffer = 64 << 10, 2 << 20
 )
 
 // CheckAddress says why a setting's address could not be listened on. An empty one is off.
@@ -87,6 +89,7 @@ func HTTP(ctx context.Context, server *http.Server, l net.Listener) error {
 		return nil
 	}
 	server.ReadHeaderTimeout, server.IdleTimeout = headerTimeout, idleTimeout
+	server.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: streamBuffer, MaxReceiveBufferPerConnection: connectionBuffer}
 	server.BaseContext = func(net.Listener) context.Context { return ctx }
 	server.ErrorLog = log.New(serverLog{}, "", 0)
 	upgrades := trackUpgrades(server)

@@ -37,7 +37,8 @@ func recite(w http.ResponseWriter, r *http.Request) {
 	r.Header.Del("Expect")
 	var header strings.Builder
 	_ = r.Header.Write(&header)
-	w.Header().Set("Recited", fmt.Sprintf("%s %s length=%d got=%d %x %v %q", r.Method, r.RequestURI, r.ContentLength, size, sum.Sum(nil), err, header.String()))
+	w.Header().Set("Recited", fmt.Sprintf("%s %s length=%d got=%d %x %v %q trailer=%q",
+		r.Method, r.RequestURI, r.ContentLength, size, sum.Sum(nil), err, header.String(), r.Trailer.Get("Sum")))
 }
 
 // asked is a request, of which the test writes every byte.
@@ -74,7 +75,7 @@ func (a asked) send(s *site.Site, c api.Client, root string) *http.Response {
 		chunks := httputil.NewChunkedWriter(conn)
 		_, _ = io.WriteString(chunks, a.body)
 		_ = chunks.Close()
-		_, _ = io.WriteString(conn, "\r\n")
+		_, _ = io.WriteString(conn, "Sum: 1\r\n\r\n")
 	}()
 	response, err := conn.Response(a.method)
 	// The apiserver passes its backend's on, after its own.
@@ -140,7 +141,7 @@ func TestForwardedRequestsArriveAsTheyWouldDirectly(t *testing.T) {
 		{method: "POST", uri: "/nothing"},
 		{method: "PATCH", uri: "/packed", body: "\x1f\x8b", header: http.Header{"Content-Encoding": {"gzip"}}},
 		{method: "PUT", uri: "/large", body: large},
-		{method: "POST", uri: "/chunked", body: "small", chunked: true},
+		{method: "POST", uri: "/chunked", body: "small", chunked: true, header: http.Header{"Trailer": {"Sum"}}},
 		{method: "POST", uri: "/chunked", chunked: true},
 		{method: "POST", uri: "/chunked", body: large, chunked: true},
 	} {
@@ -310,6 +311,18 @@ func TestRefusedUploadStaysOffTheLinkAndBrokenOneIsNotTakenForWhole(t *testing.T
 		b.Must(site.Expect(<-ended != nil, "the backend took a part for the whole"))
 	}
 	b.ExpectStatus(b.edge.API.Do(t.Context(), http.MethodPut, uri, large), http.StatusServiceUnavailable, "did not send this request")
+}
+
+func TestStalledUploadHoldsUpNoWriteOnItsConnection(t *testing.T) {
+	b := newBehind(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-t.Context().Done() }))
+	b.Get(b.edge.API, b.Path("configmaps"))
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPut, b.edge.API.URL+b.roots["pod"]+"/upload", noise(1<<40))
+	b.Must(err)
+	request.Header.Set("Authorization", "Bearer "+b.Cluster.Token)
+	go b.edge.API.HTTP.Do(request) //nolint:errcheck,bodyclose // it is never answered
+	b.Until("the upload to begin", func() bool { return b.edge.Link.Bytes() > 1<<20 })
+	awaitQuiet(b.Site, b.edge)
+	b.Do(b.edge.API, http.MethodPost, b.Path("configmaps"), `{"metadata":{"name":"a"},"data":{"value":"`+site.Noise("a", 500_000)+`"}}`)
 }
 
 func TestUpgradesReachPodsServicesNodesAndAggregatedAPIs(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -91,8 +92,8 @@ func (r tunnelled) expectUnharmed() {
 }
 
 // awaitQuiet waits until every buffer on the way is full.
-func (r tunnelled) awaitQuiet() {
-	r.Until("the link to fall quiet", func() bool { return crossing(r.edge, func() { time.Sleep(time.Second) }) < 1000 })
+func awaitQuiet(s *site.Site, edge *relay.Edge) {
+	s.Until("the link to fall quiet", func() bool { return crossing(edge, func() { time.Sleep(time.Second) }) < 1000 })
 }
 
 func (r tunnelled) expectGrowthUnder(mib float64, do func()) {
@@ -112,7 +113,7 @@ func TestLargeCopyWithAStalledReaderHarmsNoViewAndArrivesWhole(t *testing.T) {
 		conn := openExec(r.Site, r.edge.API)
 		// With nobody reading the echo, the kubelet stops reading too.
 		go func() { _, _ = io.Copy(conn, noise(size)) }()
-		r.awaitQuiet()
+		awaitQuiet(r.Site, r.edge)
 		r.expectUnharmed()
 		r.Must(echoes(openExec(r.Site, r.edge.API), 1<<20))
 		r.Must(expectNoise(conn, size))
@@ -122,9 +123,9 @@ func TestLargeCopyWithAStalledReaderHarmsNoViewAndArrivesWhole(t *testing.T) {
 
 func TestCopiesOnASlowLinkHarmNoView(t *testing.T) {
 	r := newTunnelled(t, fakekubelet.Echo)
-	// Their windows grow first, so that together they are over the link's backlog.
+	// Their windows grow first, as far as they can.
 	var conns []*api.Conn
-	for range 64 {
+	for range 32 {
 		conns = append(conns, openExec(r.Site, r.edge.API))
 		r.Must(echoes(conns[len(conns)-1], 1<<20))
 	}
@@ -134,7 +135,7 @@ func TestCopiesOnASlowLinkHarmNoView(t *testing.T) {
 	for _, conn := range conns {
 		copies.Go(func() error {
 			defer done.Add(1)
-			return echoes(conn, 2<<20)
+			return echoes(conn, 1<<20)
 		})
 	}
 	before := r.edge.Link.Bytes()
@@ -160,7 +161,7 @@ func TestStalledTunnelsAreBoundedAndHoldUpNoStop(t *testing.T) {
 			go func() { _, _ = io.Copy(conn, noise(1<<40)) }()
 			conns = append(conns, conn)
 		}
-		r.awaitQuiet()
+		awaitQuiet(r.Site, r.edge)
 		return conns
 	}
 	awaitEnded := func(conns []*api.Conn) {
@@ -250,5 +251,14 @@ func TestEitherDirectionOfATunnelOutlastsTheOther(t *testing.T) {
 		s.Must(expectAll(conn))
 		sayAll(conn)
 		s.Must(errors.Join(conn.Close(), <-heard))
+	}
+}
+
+func TestTunnelsKeepToTheCloudsSettings(t *testing.T) {
+	s := newSite(t)
+	for flag, named := range map[string]string{"--controllers=*,-forwarding": "forwarding", "--resources=configmaps": "--resources"} {
+		edge := s.Edge(newCloud(s, flag), strings.Trim(named, "-"))
+		_, refused := tryExec(s, edge.API)
+		s.ExpectStatus(refused, http.StatusForbidden, named)
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/internal/flow"
 	"github.com/metarelay/metarelay/internal/limit"
@@ -18,7 +20,8 @@ const (
 	// maxUploads bounds the streamed bodies and upgraded connections of a replica, and maxUploadsEach those of a node.
 	maxUploads, maxUploadsEach = 16384, 1024
 	// Each has a narrow window. These bound by how much all of them grow, and a node's.
-	uploadWindows, uploadWindowsEach = 128 << 20, 16 << 20
+	// So all of a node's windows together stay below the backlog at which it would give up its link.
+	uploadWindows, uploadWindowsEach = 128 << 20, 6 << 20
 	// continueWait is how long a body waits for a "100 Continue" that a server on the way may never send.
 	continueWait = time.Second
 )
@@ -42,17 +45,19 @@ type bodies struct {
 }
 
 // attach takes a stream's further frames. The node sends none before it has had a Body or a Credit.
-func (u *uploads) attach(s *exchange.Stream, asked *protocol.Request) (b *bodies, err error) {
+func (u *uploads) attach(s *exchange.Stream, asked *protocol.Request) (b *bodies, refusal *apierrors.StatusError) {
 	window := protocol.BodyWindow
 	if asked.Narrow {
 		window = protocol.NarrowWindow
 	}
 	b = &bodies{down: flow.NewSender(s.SendEncoded, window)}
 	if asked.More || asked.Upgrade != "" {
-		if b.release, err = u.slots.Take(s.Node); err != nil {
-			return nil, protocol.TooMany.Because(fmt.Sprintf(
-				"metarelay-cloud takes %d upgraded connections and streamed bodies from a node, and %d from all", maxUploadsEach, maxUploads))
+		release, err := u.slots.Take(s.Node)
+		if err != nil {
+			return nil, apierrors.NewTooManyRequests(fmt.Sprintf(
+				"metarelay-cloud takes %d upgraded connections and streamed bodies from a node, and %d from all", maxUploadsEach, maxUploads), 1)
 		}
+		b.release = release
 		grant := func(credit *protocol.Credit) { s.Send(credit) }
 		b.up = flow.NewReceiver(s.Context(), flow.Window{Size: protocol.NarrowWindow, Budget: u.windows, Client: s.Node}, grant)
 	}

@@ -4,6 +4,7 @@ package forward
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/rest"
 
@@ -32,9 +34,6 @@ const (
 	// gatherTime is how long a part of an answer waits for the rest.
 	gatherTime = 50 * time.Millisecond
 )
-
-const foreignToken = `{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure",` +
-	`"message":"Unauthorized: the token is bound to another node","reason":"Unauthorized","code":401}` + "\n"
 
 // Forwarder makes each request once, and follows no redirect.
 type Forwarder struct {
@@ -73,13 +72,11 @@ func (f *Forwarder) Forward(s *exchange.Stream, asked *protocol.Request) error {
 		return err
 	}
 	if access.ForeignToken(s.Node, asked.Token) {
-		s.Send(&protocol.Response{Status: http.StatusUnauthorized, Header: http.Header{"Content-Type": {"application/json"}}})
-		s.Send(&protocol.Body{Data: []byte(foreignToken), End: true})
-		return nil
+		return answerWith(s, apierrors.NewUnauthorized("Unauthorized: the token is bound to another node"))
 	}
-	b, err := f.uploads.attach(s, asked)
-	if err != nil {
-		return err
+	b, refusal := f.uploads.attach(s, asked)
+	if refusal != nil {
+		return answerWith(s, refusal)
 	}
 	defer b.close()
 	via := f.requests
@@ -113,6 +110,19 @@ func (f *Forwarder) Forward(s *exchange.Stream, asked *protocol.Request) error {
 	if err := b.down.Copy(s.Context(), flow.Source{Reader: body, Linger: linger(outgoing.URL), Trailer: trailer}); err != nil {
 		return fmt.Errorf("the apiserver's answer broke off: %w", err)
 	}
+	return nil
+}
+
+// answerWith answers in the apiserver's place. Unlike a Refusal, that leaves a node in no doubt that the request had no effect.
+func answerWith(s *exchange.Stream, refusal *apierrors.StatusError) error {
+	status := refusal.Status()
+	status.Kind, status.APIVersion = "Status", "v1"
+	body, err := json.Marshal(status)
+	if err != nil {
+		return err
+	}
+	s.Send(&protocol.Response{Status: int(status.Code), Header: http.Header{"Content-Type": {"application/json"}}})
+	s.Send(&protocol.Body{Data: append(body, '\n'), End: true})
 	return nil
 }
 

@@ -31,9 +31,12 @@ func (c *call) addBody(request *source.Request, metered io.Reader) error {
 	if c.r.ContentLength == 0 {
 		return nil
 	}
+	if err := c.Uplink.AwaitStart(c.ctx()); err != nil {
+		return err
+	}
 	// Offline, a stream fails as a whole body would, and without being read.
 	link, _ := c.Uplink.State()
-	streams := request.Upgrade == "" && (link.Tunnels || !link.Online() && !c.Uplink.OnlineOrStarting())
+	streams := request.Upgrade == "" && (link.Tunnels || !link.Online())
 	if streams && c.bodyIsStream() {
 		c.beginUpload(request, c.r.Body)
 		return nil

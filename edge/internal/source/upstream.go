@@ -91,7 +91,7 @@ func (u *Upstream) send(ctx, headCtx context.Context, request *Request) (*Respon
 	}
 	response := &Response{Response: answer.Response, Body: answer, Trailer: answer.Trailer, Splice: answer.Splice, Close: func() { answer.Close(); release() }}
 	// The marks must be made even if the caller leaves: it may read on regardless.
-	if err := u.views.Written(context.WithoutCancel(ctx), answer.Written, len(request.Body)); err != nil {
+	if err := u.views.Written(context.WithoutCancel(ctx), answer.Written, len(request.Body)+int(request.Length)); err != nil {
 		response.Close()
 		return nil, uplink.SentError{Err: err}
 	}

@@ -17,7 +17,8 @@ const (
 	// maxWideWindows bounds what can wait in memory for clients that do not read their forwarded answers.
 	maxWideWindows = 32
 	// An upgraded connection may be idle for days, so its window begins narrow. These bound by how much all grow, and one token's.
-	tunnelWindows, tunnelWindowsEach = 16 << 20, 8 << 20
+	// With the narrow windows of all forwarded requests, that stays below the link's backlog.
+	tunnelWindows, tunnelWindowsEach = 6 << 20, 4 << 20
 )
 
 // ErrOldCloud refuses a request that only a cloud with protocol.FeatureTunnels can forward.
@@ -44,7 +45,7 @@ type Response struct {
 func (u *Uplink) RoundTrip(ctx, headCtx context.Context, request protocol.Request, upload io.Reader) (*Response, error) {
 	guarded, done := u.Guard(headCtx, 0)
 	defer done()
-	if err := u.awaitStart(guarded); err != nil {
+	if err := u.AwaitStart(guarded); err != nil {
 		return nil, err
 	}
 	response, err := u.begin(ctx, &request)
@@ -63,7 +64,7 @@ func (u *Uplink) RoundTrip(ctx, headCtx context.Context, request protocol.Reques
 	}
 	if err != nil {
 		response.Close()
-		if protocol.Unsupported.Is(err) || protocol.CloudForbidden.Is(err) || protocol.TooMany.Is(err) {
+		if protocol.Unsupported.Is(err) || protocol.CloudForbidden.Is(err) {
 			return nil, err
 		}
 		return nil, SentError{err}

@@ -39,7 +39,7 @@ type Stream struct {
 
 // Open sends a stream's first frame. If it fails, nothing was sent.
 func (u *Uplink) Open(ctx context.Context, opening protocol.Frame) (*Stream, error) {
-	if err := u.awaitStart(ctx); err != nil {
+	if err := u.AwaitStart(ctx); err != nil {
 		return nil, err
 	}
 	s, frame, err := u.add(opening)
@@ -49,8 +49,8 @@ func (u *Uplink) Open(ctx context.Context, opening protocol.Frame) (*Stream, err
 	return s, err
 }
 
-// awaitStart waits for the outcome of the node's first attempt to connect.
-func (u *Uplink) awaitStart(ctx context.Context) error {
+// AwaitStart waits for the outcome of the node's first attempt to connect.
+func (u *Uplink) AwaitStart(ctx context.Context) error {
 	if _, changed := u.State(); u.OnlineOrStarting() && !u.Online() {
 		select {
 		case <-changed:
