@@ -1,6 +1,9 @@
 // Lists a namespace's ConfigMaps, watches them from there once, and prints a line for each thing that happens.
 import { CoreV1Api, KubeConfig, Watch } from '@kubernetes/client-node';
 
+// The client ends each watch itself after 30 s, whatever the server. On a slow machine that would look like the node's doing.
+AbortSignal.timeout = () => new AbortController().signal;
+
 const [kubeconfig, namespace] = process.argv.slice(2);
 const config = new KubeConfig();
 config.loadFromFile(kubeconfig);
