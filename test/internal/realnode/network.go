@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"syscall"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -27,7 +28,7 @@ type Network struct {
 }
 
 func openNetwork(namespace netns.NsHandle) (*Network, error) {
-	links, err := netlink.NewHandleAt(namespace)
+	links, err := netlink.NewHandleAt(namespace, syscall.NETLINK_ROUTE)
 	if err != nil {
 		return nil, err
 	}
