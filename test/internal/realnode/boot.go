@@ -87,6 +87,8 @@ func (p bootPlan) mountFileSystems() error {
 		{from: filepath.Join(p.Disk, "lib"), to: "/var/lib"}, {from: filepath.Join(p.Disk, "log"), to: "/var/log"},
 		{from: filepath.Join(p.Disk, "files"), to: nodeRoot + "/files"}, {from: p.Programs.Debian, to: nodeRoot + "/debian"},
 		{from: p.Programs.Kubelet, to: nodeRoot + "/kubelet"}, {from: p.Programs.Busybox, to: nodeRoot + "/busybox"},
+		// containerd takes any JSON file beside this one for a network's.
+		{from: filepath.Join(p.Disk, "files", "pods.conflist"), to: nodeRoot + "/cni/pods.conflist"},
 	}
 	for _, c := range p.Cgroups {
 		binds = append(binds, bind{from: c.Dir, to: c.MountPoint})
