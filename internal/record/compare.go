@@ -1,18 +1,49 @@
 package record
 
 import (
+	"cmp"
 	"iter"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
+// Member is an object of a view, as far as a comparison needs it.
+type Member interface {
+	Fingerprint() (key string, digest protocol.Digest)
+}
+
+func keyOf[M Member](m M) string {
+	key, _ := m.Fingerprint()
+	return key
+}
+
+func digestOf[M Member](m M) protocol.Digest {
+	_, digest := m.Fingerprint()
+	return digest
+}
+
+// Sort puts members in key order.
+func Sort[M Member](members []M) {
+	slices.SortFunc(members, func(a, b M) int { return cmp.Compare(keyOf(a), keyOf(b)) })
+}
+
+// Digest returns the digest of a set.
+func Digest[M Member](members []M) protocol.Digest {
+	var sum protocol.Digest
+	for _, m := range members {
+		sum = sum.Plus(digestOf(m))
+	}
+	return sum
+}
+
 // The three steps by which the two sides find the difference between their
 // records, which must be in key order.
 
 // Outline is the cloud's first step: one hash per run of the snapshot.
-func Outline(snapshot []*Record) protocol.Hashes {
+func Outline[M Member](snapshot []M) protocol.Hashes {
 	var hashes protocol.Hashes
 	for _, run := range runs(snapshot) {
 		hashes = append(hashes, Digest(run).Hash())
@@ -49,15 +80,15 @@ func Want(held iter.Seq2[string, protocol.Digest], outline protocol.Hashes) *pro
 }
 
 // Missing is the cloud's last step: the records to send, and the hashes of those to drop.
-func Missing(snapshot []*Record, want *protocol.Want) (send []*Record, drop protocol.Hashes) {
+func Missing[M Member](snapshot []M, want *protocol.Want) (send []M, drop protocol.Hashes) {
 	have := sets.New(want.Have...)
 	for i, run := range runs(snapshot) {
 		if i/8 >= len(want.Runs) || want.Runs[i/8]&(1<<(i%8)) == 0 {
 			continue
 		}
 		for _, r := range run {
-			if have.Has(r.Digest.Hash()) {
-				have.Delete(r.Digest.Hash())
+			if hash := digestOf(r).Hash(); have.Has(hash) {
+				have.Delete(hash)
 			} else {
 				send = append(send, r)
 			}
@@ -66,11 +97,11 @@ func Missing(snapshot []*Record, want *protocol.Want) (send []*Record, drop prot
 	return send, have.UnsortedList()
 }
 
-func runs(records []*Record) iter.Seq2[int, []*Record] {
-	return func(yield func(int, []*Record) bool) {
+func runs[M Member](records []M) iter.Seq2[int, []M] {
+	return func(yield func(int, []M) bool) {
 		number, start := 0, 0
 		for i, r := range records {
-			if protocol.EndsRun(r.Key) || i == len(records)-1 {
+			if protocol.EndsRun(keyOf(r)) || i == len(records)-1 {
 				if !yield(number, records[start:i+1]) {
 					return
 				}

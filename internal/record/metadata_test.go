@@ -17,7 +17,7 @@ func TestMetadataKeepsTheTypeAndTheMetadataByteForByte(t *testing.T) {
 	if string(partial.JSON) != want || partial.Digest != protocol.DigestOf([]byte(want)) || partial.Key != "a/p" || partial.Version != 7 {
 		t.Errorf("got %s", partial.JSON)
 	}
-	if whole.Metadata() != partial || (*Record)(nil).Metadata() != nil {
-		t.Error("it is made twice, or of no record")
+	if whole.MetadataSize != len(metadata)-len(`"metadata":`) {
+		t.Errorf("its size is given as %d", whole.MetadataSize)
 	}
 }

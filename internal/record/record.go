@@ -3,13 +3,11 @@
 package record
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/tidwall/gjson"
@@ -29,8 +27,8 @@ type Record struct {
 	UID     string
 	Version uint64
 	Digest  protocol.Digest
-
-	metadata atomic.Pointer[Record]
+	// MetadataSize is the length of that member of the JSON.
+	MetadataSize int
 }
 
 // Parse makes a record of valid JSON, which the caller must not change afterwards.
@@ -39,7 +37,9 @@ func Parse(json []byte) (*Record, error) {
 	text := unsafe.String(unsafe.SliceData(json), len(json)) //nolint:gosec // the bytes never change
 	r := &Record{Object: selector.Object{JSON: json}, Digest: protocol.DigestOf(json)}
 	var version gjson.Result
-	gjson.Get(text, "metadata").ForEach(func(name, value gjson.Result) bool {
+	metadata := gjson.Get(text, "metadata")
+	r.MetadataSize = len(metadata.Raw)
+	metadata.ForEach(func(name, value gjson.Result) bool {
 		switch name.Str {
 		case "name":
 			r.Name = value.Str
@@ -70,6 +70,13 @@ func Parse(json []byte) (*Record, error) {
 	return r, nil
 }
 
+// Identify returns an object's key and version without making a record. A version that is no number comes as 0.
+func Identify(json []byte) (key string, version uint64) {
+	metadata := gjson.GetBytes(json, "metadata")
+	version, _ = ParseVersion(metadata.Get("resourceVersion").Str)
+	return Key(metadata.Get("namespace").Str, metadata.Get("name").Str), version
+}
+
 // ParseVersion reads a resourceVersion that the cluster gave.
 func ParseVersion(text string) (uint64, error) {
 	version, err := strconv.ParseUint(text, 10, 64)
@@ -93,18 +100,15 @@ func At(json []byte, version uint64) []byte {
 	return slices.Concat(json[:old.Index], []byte(`"`+strconv.FormatUint(version, 10)+`"`), json[old.Index+len(old.Raw):])
 }
 
-// Metadata returns the object with nothing but its type and its metadata, and nil for no record.
+// Metadata returns the object with nothing but its type and its metadata.
 func (r *Record) Metadata() *Record {
-	if r == nil {
-		return nil
-	}
-	if known := r.metadata.Load(); known != nil {
-		return known
-	}
-	json := []byte(gjson.GetBytes(r.JSON, "{kind,apiVersion,metadata}").Raw)
-	partial, _ := Parse(json) // its metadata has been parsed before
-	r.metadata.Store(partial)
+	partial, _ := Parse(MetadataOf(r.JSON)) // its metadata has been parsed before
 	return partial
+}
+
+// MetadataOf is Metadata for an object's JSON.
+func MetadataOf(json []byte) []byte {
+	return []byte(gjson.GetBytes(json, "{kind,apiVersion,metadata}").Raw)
 }
 
 // In says whether the record exists and is in a scope.
@@ -118,16 +122,5 @@ func (r *Record) Size() int {
 	return len(r.JSON)
 }
 
-// Sort puts records in key order.
-func Sort(records []*Record) {
-	slices.SortFunc(records, func(a, b *Record) int { return cmp.Compare(a.Key, b.Key) })
-}
-
-// Digest returns the digest of a set of records.
-func Digest(records []*Record) protocol.Digest {
-	var sum protocol.Digest
-	for _, r := range records {
-		sum = sum.Plus(r.Digest)
-	}
-	return sum
-}
+// Fingerprint implements Member.
+func (r *Record) Fingerprint() (string, protocol.Digest) { return r.Key, r.Digest }

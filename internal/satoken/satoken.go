@@ -54,10 +54,17 @@ func (c *Claims) Pod() *Object {
 // deletionLeeway is how long past its deletion time the apiserver still takes an object's tokens.
 const deletionLeeway = time.Minute
 
-// EndedByDeletion says whether an object, given as JSON, has been terminating for so long that its tokens have ended.
-func EndedByDeletion(object []byte, now time.Time) bool {
-	deleted := gjson.GetBytes(object, "metadata.deletionTimestamp")
-	return deleted.Exists() && now.Sub(deleted.Time()) > deletionLeeway
+// DeletionOf returns the deletionTimestamp in an object's JSON, or the zero time.
+func DeletionOf(object []byte) time.Time {
+	if deleted := gjson.GetBytes(object, "metadata.deletionTimestamp"); deleted.Exists() {
+		return deleted.Time()
+	}
+	return time.Time{}
+}
+
+// EndedByDeletion says whether an object has been terminating for so long that its tokens have ended.
+func EndedByDeletion(deletion, now time.Time) bool {
+	return !deletion.IsZero() && now.Sub(deletion) > deletionLeeway
 }
 
 type payload struct {

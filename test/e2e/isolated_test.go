@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"net/http"
-	"strings"
 	"testing"
 
 	"github.com/metarelay/metarelay/test/internal/api"
@@ -23,7 +22,8 @@ func limitedCloud(s *site.Site) (kubeconfig, user string) {
 func TestOneRequestsFailureDisturbsNoOther(t *testing.T) {
 	s := newSite(t)
 	kubeconfig, cloudUser := limitedCloud(s)
-	edge, ctx := s.Edge(s.CloudAs(kubeconfig), "edge"), t.Context()
+	cloud := s.CloudAs(kubeconfig)
+	edge, ctx := s.Edge(cloud, "edge"), t.Context()
 	bystander := s.Watch(edge.API, s.Path("configmaps"))
 
 	for _, missing := range []string{"/api/v1/nothings", "/apis/no.example.com/v1/things", "/apis/apps/v9/deployments", s.Path("nothings/one")} {
@@ -37,14 +37,12 @@ func TestOneRequestsFailureDisturbsNoOther(t *testing.T) {
 
 	crd := s.CRD("mice")
 	s.Create(crd.Path, "%s", crd.Object("one", ""))
-	s.ExpectStatus(edge.API.Get(ctx, crd.Path), http.StatusForbidden, "metarelay-cloud needs permission to list and watch mice."+crd.Group, cloudUser)
+	s.ExpectNames(edge.API, crd.Path, "one")
+	s.AwaitLog(cloud, "metarelay-cloud needs permission to list and watch mice."+crd.Group)
 	s.Allow(cloudUser, true, site.Rule(crd.Group, "mice", "list"))
-	s.Eventually("the missing verb to be named", func() error {
-		answer := edge.API.Get(ctx, crd.Path)
-		return site.Expect(answer.Code == http.StatusForbidden && strings.Contains(answer.Get("message").Str, "cannot watch"), "got %s", answer)
-	})
+	s.ExpectNames(edge.API, crd.Path, "one")
 	s.Allow(cloudUser, true, site.Rule(crd.Group, "mice", "watch"))
-	s.AwaitSame(edge.API, crd.Path)
+	s.AwaitView(edge, crd.Path, "live")
 
 	doomed := s.Watch(edge.API, crd.Path)
 	s.Delete(crd.Definition)

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/internal/satoken"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -46,11 +47,11 @@ func (p place) gvr() schema.GroupVersionResource {
 func (b binding) key() string { return record.Key(b.namespace, b.Name) }
 
 // judge returns CallerGone unless the object is still the one that the token was bound to.
-func (b binding) judge(object *record.Record) error {
+func (b binding) judge(object *dynamiccontroller.Object) error {
 	if object == nil || b.UID != "" && object.UID != b.UID {
 		return protocol.CallerGone.Because(fmt.Sprintf("%s %q is gone", b.Resource, b.key()))
 	}
-	if satoken.EndedByDeletion(object.JSON, time.Now()) {
+	if satoken.EndedByDeletion(object.Deletion, time.Now()) {
 		return protocol.CallerGone.Because(fmt.Sprintf("%s %q is being deleted", b.Resource, b.key()))
 	}
 	if b.node != "" && object.Node != "" && object.Node != b.node {

@@ -18,6 +18,7 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/internal/record"
+	"github.com/metarelay/metarelay/internal/satoken"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -131,14 +132,11 @@ func (all *bindings) checkOne(ctx context.Context, b binding) error {
 	return all.confirm(ctx, b)
 }
 
-func (all *bindings) knownFine(b binding, look func(schema.GroupVersionResource, string, dynamiccontroller.Look)) bool {
+func (all *bindings) knownFine(b binding, look func(schema.GroupVersionResource, string) dynamiccontroller.Inspection) bool {
 	all.mu.Lock()
 	fine := all.streams[b] != nil
 	all.mu.Unlock()
-	if !fine {
-		look(b.place().gvr(), b.namespace, func(objects map[string]*record.Record, _ uint64) { fine = b.judge(objects[b.key()]) == nil })
-	}
-	return fine
+	return fine || b.judge(look(b.place().gvr(), b.namespace).Find(b.key())) == nil
 }
 
 // confirm asks the apiserver itself, as an informer may not have a new object yet.
@@ -159,7 +157,7 @@ func (all *bindings) confirm(ctx context.Context, b binding) error {
 		if err != nil {
 			return err
 		}
-		return b.judge(object)
+		return b.judge(&dynamiccontroller.Object{UID: object.UID, Node: object.Node, Deletion: satoken.DeletionOf(body)})
 	case notReady != nil:
 		return notReady
 	case apierrors.IsNotFound(err):
@@ -188,9 +186,8 @@ func (all *bindings) sweep(ctx context.Context) {
 		if counts[at.resource] > pollUpTo {
 			look = all.center.Inspect
 		}
-		look(at.gvr(), at.namespace, func(objects map[string]*record.Record, _ uint64) {
-			doubtful = slices.DeleteFunc(doubtful, func(b binding) bool { return b.judge(objects[b.key()]) == nil })
-		})
+		objects := look(at.gvr(), at.namespace)
+		doubtful = slices.DeleteFunc(doubtful, func(b binding) bool { return b.judge(objects.Find(b.key())) == nil })
 		for _, b := range doubtful {
 			checks.start(ctx, func() {
 				if err := all.confirm(ctx, b); protocol.CallerGone.Is(err) {

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
-	"github.com/metarelay/metarelay/internal/record"
 )
 
 const (
@@ -72,9 +71,7 @@ func (r *rechecker) followRBAC(ctx context.Context) {
 // rbac returns the version of the last change of each part of RBAC, or 0 if it cannot be watched.
 func (r *rechecker) rbac() (state []uint64) {
 	inspect := func(resource, namespace string) {
-		var version uint64
-		r.center.Inspect(rbacv1.SchemeGroupVersion.WithResource(resource), namespace, func(_ map[string]*record.Record, changed uint64) { version = changed })
-		state = append(state, version)
+		state = append(state, r.center.Inspect(rbacv1.SchemeGroupVersion.WithResource(resource), namespace).LastChange())
 	}
 	inspect("clusterroles", "")
 	inspect("clusterrolebindings", "")

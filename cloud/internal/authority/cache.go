@@ -3,6 +3,7 @@ package authority
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -69,16 +70,16 @@ func (a *Authority) write(ctx context.Context, read, secret *corev1.Secret) (err
 }
 
 // list reads from the cache where there is one, as there is not in a command.
-func (a *Authority) list(ctx context.Context, kind corev1.SecretType) (secrets []*corev1.Secret, err error) {
-	if a.cache.HasSynced() {
-		return slices.DeleteFunc(a.cache.List(), func(secret *corev1.Secret) bool { return secret.Type != kind }), nil
+func (a *Authority) list(ctx context.Context, kind corev1.SecretType) ([]*corev1.Secret, error) {
+	secrets := a.cache.List()
+	if !a.cache.HasSynced() {
+		listed, _, err := cluster.ListAll[*corev1.Secret](cluster.Quiet(ctx), a.secrets)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range slices.Sorted(maps.Keys(listed)) {
+			secrets = append(secrets, listed[name])
+		}
 	}
-	list, err := a.secrets.List(cluster.Quiet(ctx), metav1.ListOptions{FieldSelector: "type=" + string(kind)})
-	if err != nil {
-		return nil, err
-	}
-	for i := range list.Items {
-		secrets = append(secrets, &list.Items[i])
-	}
-	return secrets, nil
+	return slices.DeleteFunc(secrets, func(secret *corev1.Secret) bool { return secret.Type != kind }), nil
 }

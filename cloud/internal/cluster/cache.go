@@ -7,17 +7,22 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/pager"
 	"k8s.io/klog/v2"
 )
 
 const (
 	relistAfter = time.Second
 	listTimeout = time.Minute
+	// A long list is followed by a pause so many times as long, up to longestPause.
+	pausePerList, longestPause = 10, 10 * time.Second
 )
 
 // Collection is a typed client of one resource in one namespace.
@@ -34,26 +39,57 @@ type Handlers[Object metav1.Object] struct {
 	Relisted func(before, after map[string]Object)
 }
 
+// ListAll returns a collection's objects by name, and its version. It asks for pages and names no selector,
+// because only such a list is answered while the apiserver's cache of the resource is broken by one object elsewhere.
+func ListAll[Object metav1.Object, List runtime.Object](ctx context.Context, from Collection[List]) (map[string]Object, string, error) {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return from.List(ctx, options)
+	})
+	list, _, err := pages.ListWithAlloc(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, "", err
+	}
+	objects := map[string]Object{}
+	if err := meta.EachListItemWithAlloc(list, func(item runtime.Object) error {
+		if object, ok := item.(Object); ok {
+			objects[object.GetName()] = object
+		}
+		return nil
+	}); err != nil {
+		return nil, "", err
+	}
+	version, err := meta.NewAccessor().ResourceVersion(list)
+	return objects, version, err
+}
+
 // Cache has some of the relay's own objects. It lists again after every watch. An informer would
 // resume instead, and after a restore of the cluster wait in silence for a version that is long in coming.
+// While it gets no watch, it lists every few seconds.
 type Cache[Object metav1.Object] struct {
 	// Fixed.
-	list   func(context.Context) (runtime.Object, error)
+	list   func(context.Context) (map[string]Object, string, error)
 	watch  func(ctx context.Context, from string) (watch.Interface, error)
 	synced chan struct{}
+
+	// Owned by Run. listed is the version of the last list, and pause follows that if no watch does.
+	listed     string
+	pause      time.Duration
+	watchAfter time.Time
 
 	mu      sync.RWMutex
 	objects map[string]Object
 }
 
-// NewCache returns a cache of the objects that a label selector picks.
-func NewCache[Object metav1.Object, List runtime.Object](from Collection[List], labels string) *Cache[Object] {
+// NewCache returns a cache of the objects that have a label or, with "", of all.
+func NewCache[Object metav1.Object, List runtime.Object](from Collection[List], label string) *Cache[Object] {
 	return &Cache[Object]{
-		list: func(ctx context.Context) (runtime.Object, error) {
-			return from.List(ctx, metav1.ListOptions{LabelSelector: labels})
+		list: func(ctx context.Context) (map[string]Object, string, error) {
+			objects, version, err := ListAll[Object](ctx, from)
+			maps.DeleteFunc(objects, func(_ string, o Object) bool { return label != "" && !labels.Set(o.GetLabels()).Has(label) })
+			return objects, version, err
 		},
 		watch: func(ctx context.Context, version string) (watch.Interface, error) {
-			return from.Watch(ctx, metav1.ListOptions{LabelSelector: labels, ResourceVersion: version})
+			return from.Watch(ctx, metav1.ListOptions{LabelSelector: label, ResourceVersion: version})
 		},
 		synced: make(chan struct{}),
 	}
@@ -61,34 +97,33 @@ func NewCache[Object metav1.Object, List runtime.Object](from Collection[List], 
 
 // Run fills the cache until ctx ends.
 func (c *Cache[Object]) Run(ctx context.Context, handlers Handlers[Object]) {
-	const jitter = 1
-	wait.JitterUntilWithContext(Quiet(ctx), func(ctx context.Context) {
-		version, err := c.relist(ctx, handlers)
-		if err == nil {
-			err = c.follow(ctx, version, handlers.Changed)
+	for ctx = Quiet(ctx); ctx.Err() == nil; {
+		err := c.relist(ctx, handlers)
+		if err == nil && time.Now().After(c.watchAfter) {
+			err = c.follow(ctx, handlers)
+			c.watchAfter = time.Now().Add(RetryAfter(err))
 		}
 		if err != nil && ctx.Err() == nil {
 			klog.V(1).InfoS("Cannot follow the relay's own objects yet", "cause", err.Error())
 		}
-	}, relistAfter, jitter, true)
+		select {
+		case <-time.After(c.pause):
+		case <-ctx.Done():
+		}
+	}
 }
 
-func (c *Cache[Object]) relist(ctx context.Context, handlers Handlers[Object]) (version string, err error) {
+func (c *Cache[Object]) relist(ctx context.Context, handlers Handlers[Object]) error {
+	const jitter = 1
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	list, err := c.list(ctx)
+	began := time.Now()
+	after, version, err := c.list(ctx)
+	c.pause = max(wait.Jitter(relistAfter, jitter), RetryAfter(err))
 	if err != nil {
-		return "", err
+		return err
 	}
-	after := map[string]Object{}
-	if err := meta.EachListItemWithAlloc(list, func(item runtime.Object) error {
-		if object, ok := item.(Object); ok {
-			after[object.GetName()] = object
-		}
-		return nil
-	}); err != nil {
-		return "", err
-	}
+	c.listed, c.pause = version, max(c.pause, min(pausePerList*time.Since(began), longestPause))
 	before := c.objects // only this goroutine writes it
 	if handlers.Relisted != nil {
 		handlers.Relisted(before, after)
@@ -104,26 +139,48 @@ func (c *Cache[Object]) relist(ctx context.Context, handlers Handlers[Object]) (
 			handlers.Changed(object)
 		}
 	}
-	return meta.NewAccessor().ResourceVersion(list)
+	return nil
 }
 
-func (c *Cache[Object]) follow(ctx context.Context, from string, changed func(Object)) error {
-	events, err := c.watch(ctx, from)
+func (c *Cache[Object]) follow(ctx context.Context, handlers Handlers[Object]) error {
+	from := c.listed
+	events, err := c.open(ctx, handlers)
 	if err != nil {
 		return err
 	}
 	defer events.Stop()
+	// Its first events would be older than the cache.
+	if c.listed != from {
+		return nil
+	}
 	for event := range events.ResultChan() {
 		object, ok := event.Object.(Object)
-		if !ok { // an error, which a new list mends
-			return nil
+		if !ok {
+			return apierrors.FromObject(event.Object)
 		}
 		c.apply(event.Type, object)
 		if event.Type != watch.Deleted {
-			changed(object)
+			handlers.Changed(object)
 		}
 	}
 	return nil
+}
+
+// open goes on listing while the client sits out the apiserver's Retry-After, which it does ten times.
+func (c *Cache[Object]) open(ctx context.Context, handlers Handlers[Object]) (events watch.Interface, err error) {
+	answered, from := make(chan struct{}), c.listed
+	go func() {
+		defer close(answered)
+		events, err = c.watch(ctx, from)
+	}()
+	for {
+		select {
+		case <-answered:
+			return events, err
+		case <-time.After(c.pause):
+			_ = c.relist(ctx, handlers) // the next one may work
+		}
+	}
 }
 
 func (c *Cache[Object]) apply(event watch.EventType, object Object) {

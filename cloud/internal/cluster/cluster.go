@@ -92,16 +92,6 @@ func (c *Cluster) Request(path string, query url.Values) *rest.Request {
 	return request
 }
 
-// Stream returns the body of a GET. Unlike a decoded call, it never logs the body.
-func (c *Cluster) Stream(ctx context.Context, path string, query url.Values) (io.ReadCloser, error) {
-	return c.Request(path, query).Stream(ctx)
-}
-
-// Get returns the body of a short GET, of at most limit bytes.
-func (c *Cluster) Get(ctx context.Context, path string, query url.Values, limit int64) ([]byte, error) {
-	return ReadAll(ctx, c.Request(path, query), limit)
-}
-
 // ReadAll runs a request under Timeout.
 func ReadAll(ctx context.Context, request *rest.Request, limit int64) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)

@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/cloud/internal/informer"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -15,20 +16,17 @@ const (
 	maxExpiries = 8192
 )
 
-// expires says whether the resource's objects are on etcd leases. Those on one lease go in one transaction, and so at one version.
-func (a api) expires() bool { return a.gvr.Resource == "events" }
-
 // expiries gathers the deletions of one version, so that no snapshot and no node has only some of them.
 type expiries struct {
-	steps    []*step
+	steps    []*informer.Step
 	complete <-chan time.Time
 }
 
-func (x *expiries) takes(s *step) bool {
-	return len(x.steps) > 0 && len(x.steps) < maxExpiries && (s.version == x.steps[0].version || !s.currentAt.IsZero())
+func (x *expiries) takes(s *informer.Step) bool {
+	return len(x.steps) > 0 && len(x.steps) < maxExpiries && (s.Kind == informer.Deleted && s.Version == x.steps[0].Version || s.Kind == informer.Current)
 }
 
-func (x *expiries) add(s *step) {
+func (x *expiries) add(s *informer.Step) {
 	x.steps = append(x.steps, s)
 	x.complete = time.After(expiryWait)
 }
@@ -38,7 +36,7 @@ func (h *CommonResourceEventHandler) applyExpiries() {
 	h.expiries = expiries{}
 	if len(steps) <= 1 {
 		for _, s := range steps {
-			h.applyEvent(s, false, h.center.deliver)
+			h.applyEvent(s, false, h.deliver)
 		}
 		return
 	}
@@ -46,8 +44,8 @@ func (h *CommonResourceEventHandler) applyExpiries() {
 	for _, s := range steps {
 		h.applyEvent(s, true, func(d exchange.Delivery) {
 			audience.Insert(d.To...)
-			h.center.deliver(d)
+			h.deliver(d)
 		})
 	}
-	h.center.deliver(exchange.Delivery{To: audience.UnsortedList(), Frame: protocol.Encode(&protocol.Progress{Version: h.version})})
+	h.deliver(exchange.Delivery{To: audience.UnsortedList(), Frame: protocol.Encode(&protocol.Progress{Version: h.version})})
 }

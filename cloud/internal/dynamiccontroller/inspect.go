@@ -5,21 +5,46 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"k8s.io/apimachinery/pkg/runtime/schema"
-
-	"github.com/metarelay/metarelay/internal/record"
 )
 
-const (
-	// inspectHold is how long an Inspect counts as a user of the informer.
-	inspectHold = 30 * time.Second
-	// forbiddenPause is how long Inspect leaves alone what the cloud may not read.
-	forbiddenPause = time.Minute
-)
+// inspectHold is how long an Inspect counts as a user of the informer.
+const inspectHold = 30 * time.Second
 
-// Look gets objects by key, and the version of their last change. It must not keep the map.
-type Look func(objects map[string]*record.Record, changed uint64)
+// Inspection lets the cloud's own jobs read a handler's entries in their own goroutines. It has no body kept,
+// and holds up no event. If the resource is not being followed, it shows nothing.
+type Inspection struct{ handler *CommonResourceEventHandler }
+
+// Object is what those jobs need to know of one.
+type Object struct {
+	UID, Node string
+	// Deletion is the deletionTimestamp, or zero.
+	Deletion time.Time
+}
+
+// Find returns the object with a key, or nil.
+func (i Inspection) Find(key string) *Object {
+	if i.handler == nil {
+		return nil
+	}
+	e := i.handler.objects.find(key)
+	if e == nil {
+		return nil
+	}
+	found := &Object{UID: e.uid, Node: e.node}
+	if e.deletion != nil {
+		found.Deletion = *e.deletion
+	}
+	return found
+}
+
+// LastChange returns the version of the last event, or 0.
+func (i Inspection) LastChange() uint64 {
+	if i.handler == nil {
+		return 0
+	}
+	return i.handler.lastChange.Load()
+}
 
 // Namespaces returns the namespaces to inspect one by one so as to see all that is relayed.
 func (c *HandlerCenter) Namespaces() []string {
@@ -29,48 +54,20 @@ func (c *HandlerCenter) Namespaces() []string {
 	return []string{metav1.NamespaceAll}
 }
 
-// Inspect lets the cloud's own jobs share the informers. It starts the one that
-// has a namespace's objects if need be, and calls look if that is ready.
-func (c *HandlerCenter) Inspect(gvr schema.GroupVersionResource, namespace string, look Look) {
+// Inspect starts the informer that has a namespace's objects if need be, and does not wait for it.
+func (c *HandlerCenter) Inspect(gvr schema.GroupVersionResource, namespace string) Inspection {
 	t, outside := c.targetOf(gvr, namespace)
-	c.mu.Lock()
-	refusedAt := c.forbidden[t]
-	c.mu.Unlock()
-	if outside != nil || time.Since(refusedAt) < forbiddenPause {
-		return
+	if outside != nil {
+		return Inspection{}
 	}
 	ctx, cancel := context.WithCancel(c.ctx)
 	time.AfterFunc(inspectHold, cancel)
-	if s, usable, _ := c.use(ctx, t); usable { // the caller has other ways
-		c.mu.Lock()
-		s.inspected = true
-		c.mu.Unlock()
-		s.handler.inspect(look)
-	}
+	_, _, _ = c.use(ctx, t) // the caller has other ways
+	return Inspection{c.readyHandler(t)}
 }
 
 // Peek is Inspect for an informer that is running anyway.
-func (c *HandlerCenter) Peek(gvr schema.GroupVersionResource, namespace string, look Look) {
+func (c *HandlerCenter) Peek(gvr schema.GroupVersionResource, namespace string) Inspection {
 	t, _ := c.targetOf(gvr, namespace) // none runs outside the limits
-	c.mu.Lock()
-	s := c.handlers[t]
-	c.mu.Unlock()
-	if s != nil {
-		s.handler.inspect(look)
-	}
-}
-
-func (h *CommonResourceEventHandler) inspect(look Look) {
-	select {
-	case <-h.synced:
-	default:
-		return
-	}
-	_ = h.do(func() { // an ended handler has nothing to show
-		changed := h.history.floor
-		if n := len(h.history.events); n > 0 {
-			changed = h.history.events[n-1].version
-		}
-		look(h.objects.byKey, changed)
-	})
+	return Inspection{c.readyHandler(t)}
 }

@@ -2,7 +2,6 @@ package dynamiccontroller
 
 import (
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
-	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
@@ -13,6 +12,9 @@ type SelectorListener struct {
 	selector *selector.Selector
 	matcher  *selector.Matcher
 	form     form
+	want     *want
+	// once says that the node only wants to catch up.
+	once bool
 }
 
 type groupKey struct {
@@ -32,23 +34,7 @@ type group struct {
 	seen uint64
 }
 
-// trait is something that an object has and that a scope may demand. The zero trait is every object's.
-type trait struct{ namespace, name, node, label, value string }
-
-// demanded picks the trait that the fewest objects are likely to have.
-func demanded(s *selector.Selector) trait {
-	namespace := s.Exact(selector.NamespaceField)
-	if node := s.Exact(selector.NodeField); node != "" {
-		return trait{node: node}
-	}
-	if name := s.Exact(selector.NameField); name != "" {
-		return trait{namespace: namespace, name: name}
-	}
-	label, value, _ := s.ExactLabel()
-	return trait{namespace: namespace, label: label, value: value}
-}
-
-// listeners indexes groups by trait, so that an event costs what its audience costs.
+// listeners are the live ones of a handler.
 type listeners struct {
 	groups    map[groupKey]*group
 	byTrait   setIndex[trait, *group]
@@ -71,10 +57,19 @@ func (all *listeners) add(l *SelectorListener, digest protocol.Digest) {
 	all.bySession.add(l.stream.Session, l)
 }
 
+// groupOf returns nil for a listener that is not live.
+func (all *listeners) groupOf(l *SelectorListener) *group {
+	if _, live := all.bySession[l.stream.Session][l]; !live {
+		return nil
+	}
+	return all.groups[l.groupKey()]
+}
+
 func (all *listeners) remove(l *SelectorListener) {
 	g := all.groups[l.groupKey()]
 	all.bySession.remove(l.stream.Session, l)
-	if delete(g.members, l); len(g.members) == 0 {
+	delete(g.members, l)
+	if len(g.members) == 0 {
 		delete(all.groups, l.groupKey())
 		all.byTrait.remove(demanded(l.selector), g)
 	}
@@ -105,45 +100,34 @@ func (g *group) appendTo(audience []exchange.Address) []exchange.Address {
 	return audience
 }
 
-// fanOut sends one message for each effect that the event has on anybody.
-func (all *listeners) fanOut(e *event, deliver func(exchange.Delivery)) {
-	var audiences [forms][effects][]exchange.Address
+// apply moves the digest of each group that an event affects, and visits it.
+func (all *listeners) apply(e *event, visit func(*group, effect)) {
 	all.events++
-	visit := func(t trait) {
+	match := func(t trait) {
 		for g := range all.byTrait[t] {
 			if g.seen == all.events {
 				continue
 			}
 			g.seen = all.events
 			if f := e.effectOn(g.matcher); f != unaffected {
-				g.digest = g.digest.Plus(e.in(g.form).shift(f))
-				audiences[g.form][f] = g.appendTo(audiences[g.form][f])
+				g.digest = g.digest.Plus(e.shift(g.form, f))
+				visit(g, f)
 			}
 		}
 	}
-	visitTraits(e.old, visit)
-	visitTraits(e.new, visit)
+	visitTraits(e.old, match)
+	visitTraits(e.new, match)
+}
+
+// fanOut sends one message for each effect that the event has on anybody.
+func (all *listeners) fanOut(e *event, deliver func(exchange.Delivery)) {
+	var audiences [forms][effects][]exchange.Address
+	all.apply(e, func(g *group, f effect) { audiences[g.form][f] = g.appendTo(audiences[g.form][f]) })
 	for in := range forms {
 		for f, audience := range audiences[in] {
 			if len(audience) > 0 {
-				deliver(exchange.Delivery{To: audience, Frame: e.in(in).frame(effect(f))})
+				deliver(exchange.Delivery{To: audience, Frame: e.frame(in, effect(f))})
 			}
-		}
-	}
-}
-
-func visitTraits(r *record.Record, visit func(trait)) {
-	if r == nil {
-		return
-	}
-	if r.Node != "" {
-		visit(trait{node: r.Node})
-	}
-	for _, namespace := range [...]string{"", r.Namespace} {
-		visit(trait{namespace: namespace})
-		visit(trait{namespace: namespace, name: r.Name})
-		for label, value := range r.Labels {
-			visit(trait{namespace: namespace, label: label, value: value})
 		}
 	}
 }

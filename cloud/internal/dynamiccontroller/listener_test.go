@@ -18,18 +18,21 @@ func BenchmarkFanOut(b *testing.B) {
 			b.Fatal(err)
 		}
 	}
-	pod := func(version int) *record.Record {
+	pods := newShape(&protocol.Resource{Namespaced: true, Fields: []protocol.Field{{Name: selector.NodeField}}})
+	pod := func(version int) *entry {
 		r, err := record.Parse(fmt.Appendf(nil,
 			`{"metadata":{"name":"a","namespace":"b","resourceVersion":"%d","labels":{"app":"c"},"annotations":{"note":%q}},"spec":{"nodeName":"node-0"}}`, version, strings.Repeat("x", 3000)))
 		must(err)
-		return r
+		e := pods.entryOf(r)
+		e.keep(r.JSON, formSet{wholeObjects: true})
+		return e
 	}
 	for _, count := range []uint64{100, 10_000} {
 		all := newListeners()
 		for i := range count {
 			scope, err := selector.Parse(protocol.Scope{Version: "v1", Resource: "pods", Fields: fmt.Sprint("spec.nodeName=node-", i)})
 			must(err)
-			matcher, err := scope.Bind(&protocol.Resource{Namespaced: true, Fields: builtInFields["pods"]})
+			matcher, err := pods.bind(scope)
 			must(err)
 			all.add(&SelectorListener{stream: &exchange.Stream{Address: exchange.Address{Session: i}}, selector: scope, matcher: matcher}, protocol.Digest{})
 		}

@@ -4,11 +4,12 @@ import (
 	"time"
 
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/cloud/internal/informer"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 // trustedFor is how long nodes may take a handler for current without being told. Their ages are too low by this at most.
-const trustedFor = watchTimeout*time.Second + lateAfter
+const trustedFor = informer.CurrentEvery
 
 // liveness is when a handler's watch was last known to be current.
 type liveness struct {
@@ -37,7 +38,7 @@ func (h *CommonResourceEventHandler) fallBehind() {
 
 func (h *CommonResourceEventHandler) reportToAll() {
 	for _, g := range h.listeners.groups {
-		h.center.deliver(exchange.Delivery{To: g.appendTo(nil), Frame: protocol.Encode(h.live(g.digest))})
+		h.deliver(exchange.Delivery{To: g.appendTo(nil), Frame: protocol.Encode(h.live(g.digest))})
 	}
 }
 

@@ -9,6 +9,9 @@ type metrics struct {
 	informers, listeners prometheus.Gauge
 	events, breaks       prometheus.Counter
 	lag                  prometheus.Histogram
+	// fills counts the lists that were made for bodies.
+	fills    prometheus.Counter
+	troubles *troubles
 	// The ways in which a view catches up.
 	byReplay, byDigest, byDifference, inFull prometheus.Counter
 }
@@ -24,6 +27,10 @@ func newMetrics(registry prometheus.Registerer) metrics {
 		lag: with.NewHistogram(prometheus.HistogramOpts{
 			Name: "metarelay_cloud_event_lag_seconds", Help: "Time from reading an event to handing it to the hub.", Buckets: prometheus.ExponentialBuckets(0.0001, 4, 9),
 		}),
+		fills: with.NewCounter(prometheus.CounterOpts{Name: "metarelay_cloud_body_lists_total", Help: "Lists that fetched bodies which no listener had wanted before."}),
+		troubles: newTroubles(with.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "metarelay_cloud_unsynced_informers", Help: "Informers that cannot follow their resource, so that nodes forward its reads.",
+		}, []string{"resource", "cause"})),
 		byReplay: catchUps.WithLabelValues("replay"), byDigest: catchUps.WithLabelValues("digest"),
 		byDifference: catchUps.WithLabelValues("difference"), inFull: catchUps.WithLabelValues("full"),
 	}

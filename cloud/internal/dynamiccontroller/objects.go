@@ -2,73 +2,75 @@ package dynamiccontroller
 
 import (
 	"maps"
+	"sync"
+	"sync/atomic"
 
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
 
-// objects is a resource's state at the handler's version. The informer's cache
-// holds the same records, but runs ahead.
+// objects is a resource's state at the handler's version. Only the handler's goroutine changes it.
 type objects struct {
-	byKey               map[string]*record.Record
-	byNamespace, byNode setIndex[string, *record.Record]
+	byNamespace, byNode setIndex[string, *entry]
+	// bytes is the size of all the objects' JSON, kept or not.
+	bytes atomic.Int64
+
+	// mu is for other goroutines, which may look into byKey.
+	mu    sync.RWMutex
+	byKey map[string]*entry
 }
 
-func newObjects() objects {
-	return objects{map[string]*record.Record{}, setIndex[string, *record.Record]{}, setIndex[string, *record.Record]{}}
+func newObjects() *objects {
+	return &objects{byKey: map[string]*entry{}, byNamespace: setIndex[string, *entry]{}, byNode: setIndex[string, *entry]{}}
 }
 
-// replace swaps a record for its successor. Either may be nil.
-func (o objects) replace(old, next *record.Record) {
+// replace swaps an entry for its successor. Either may be nil.
+func (o *objects) replace(old, next *entry) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
 	if old != nil {
-		delete(o.byKey, old.Key)
-		o.byNamespace.remove(old.Namespace, old)
-		o.byNode.remove(old.Node, old)
+		namespace, _ := old.names()
+		delete(o.byKey, old.key)
+		o.byNamespace.remove(namespace, old)
+		o.byNode.remove(old.node, old)
+		o.bytes.Add(-int64(old.sizes[wholeObjects]))
 	}
 	if next == nil {
 		return
 	}
-	o.byKey[next.Key] = next
-	if next.Namespace != "" {
-		o.byNamespace.add(next.Namespace, next)
+	o.byKey[next.key] = next
+	o.bytes.Add(int64(next.sizes[wholeObjects]))
+	if namespace, _ := next.names(); namespace != "" {
+		o.byNamespace.add(namespace, next)
 	}
-	if next.Node != "" {
-		o.byNode.add(next.Node, next)
+	if next.node != "" {
+		o.byNode.add(next.node, next)
 	}
 }
 
-func (o objects) selected(s *selector.Selector, m *selector.Matcher) []*record.Record {
+// find may be called from any goroutine.
+func (o *objects) find(key string) *entry {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	return o.byKey[key]
+}
+
+func (o *objects) selected(s *selector.Selector, m *selector.Matcher) []*entry {
 	namespace, name, node := s.Exact(selector.NamespaceField), s.Exact(selector.NameField), s.Exact(selector.NodeField)
 	candidates := maps.Values(o.byKey)
 	switch {
 	case name != "" && (namespace != "" || len(o.byNamespace) == 0):
-		candidates = func(yield func(*record.Record) bool) { yield(o.byKey[record.Key(namespace, name)]) }
+		candidates = func(yield func(*entry) bool) { yield(o.byKey[record.Key(namespace, name)]) }
 	case node != "":
 		candidates = maps.Keys(o.byNode[node])
 	case namespace != "":
 		candidates = maps.Keys(o.byNamespace[namespace])
 	}
-	var selected []*record.Record
-	for r := range candidates {
-		if r.In(m) {
-			selected = append(selected, r)
+	var selected []*entry
+	for e := range candidates {
+		if e.in(m) {
+			selected = append(selected, e)
 		}
 	}
 	return selected
-}
-
-// setIndex maps keys to sets, and keeps no empty set.
-type setIndex[K, V comparable] map[K]map[V]struct{}
-
-func (x setIndex[K, V]) add(key K, value V) {
-	if x[key] == nil {
-		x[key] = map[V]struct{}{}
-	}
-	x[key][value] = struct{}{}
-}
-
-func (x setIndex[K, V]) remove(key K, value V) {
-	if delete(x[key], value); len(x[key]) == 0 {
-		delete(x, key)
-	}
 }

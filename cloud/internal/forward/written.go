@@ -8,7 +8,6 @@ import (
 	"net/http"
 
 	"github.com/tidwall/gjson"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -31,15 +30,9 @@ func (f *Forwarder) settle(s *exchange.Stream, info *request.RequestInfo, respon
 		return nil, nil, fmt.Errorf("the apiserver's answer broke off: %w", err)
 	}
 	for _, w := range writesOf(info, answer) {
-		version, err := f.center.Settle(s.Context(), s.Session, w)
-		// No node has a view of what cannot be listed.
-		if apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err) || protocol.Unsupported.Is(err) {
-			continue
+		if version, viewable := f.center.Settle(s.Context(), s.Session, w); viewable {
+			written = append(written, protocol.Written{Scope: w.Scope.Scope(), Version: version})
 		}
-		if err != nil {
-			return nil, nil, fmt.Errorf("the apiserver answered %d, and the cloud could not confirm that: %w", response.StatusCode, err)
-		}
-		written = append(written, protocol.Written{Scope: w.Scope.Scope(), Version: version})
 	}
 	return written, io.MultiReader(bytes.NewReader(answer), response.Body), nil
 }

@@ -35,5 +35,5 @@ func (v *view) showsGone(s Sighting) bool {
 		return seed.CurrentAt.After(s.At) || v.record().RemovedAt.After(s.At)
 	}
 	body, err := v.catalog.options.Store.Bodies.JSON(seed.Objects[0])
-	return err == nil && satoken.EndedByDeletion(body, s.Now)
+	return err == nil && satoken.EndedByDeletion(satoken.DeletionOf(body), s.Now)
 }

@@ -156,6 +156,8 @@ func (k *keeper) failed(s *mirror.Status) {
 	switch {
 	case protocol.CloudForbidden.Is(problem):
 		v.replica.EndWatches(problem)
+	case s.Unsynced() != nil && !s.Unsynced().Brief:
+		v.replica.EndWatches(mirror.ErrAsleep)
 	case protocol.GrantRefused.Is(problem), errors.Is(problem, store.ErrWrite) && v.catalog.options.Store.FailingFor() > diskGrace:
 		v.replica.EndWatches(mirror.ErrAsleep)
 	}

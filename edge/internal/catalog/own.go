@@ -56,6 +56,7 @@ func (o *opening) throughOwnView(n need) (*Reader, error) {
 		leave()
 		return nil, err
 	}
+	reader.own = u.mirror
 	if reader.view == v {
 		// It is one reader, not two.
 		reader.leave()
@@ -95,7 +96,7 @@ func (o *opening) awaitOwn(v *view, u use, n need) outcome {
 	}
 	patientUntil := u.wokeAt.Add(catchUpWait)
 	var impatience error
-	if (!usable(s) || refused(s)) && !errors.Is(s.Problem, store.ErrWrite) && s.Phase != mirror.Stopped {
+	if (!usable(s) || refused(s)) && !errors.Is(s.Problem, store.ErrWrite) && s.Phase != mirror.Stopped && s.Unsynced() == nil {
 		ctx, done := o.patience(s, n)
 		// Only a failure from now on counts: the last one may have been mended.
 		failures := s.Failures

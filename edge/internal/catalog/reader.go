@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -23,10 +24,10 @@ type Reader struct {
 	// first is the snapshot that the reader began at. If fixed, it sees no later one.
 	first *snapshot.Snapshot
 	fixed bool
-	// mirror is the one that follows the view, or nil.
-	mirror  *mirror.Mirror
-	leave   func()
-	closers []func()
+	// mirror is the one that follows the view, or nil. own is that of the scope's own view, if the reader has waited for it.
+	mirror, own *mirror.Mirror
+	leave       func()
+	closers     []func()
 }
 
 // newReader calls leave if it fails.
@@ -73,6 +74,14 @@ func (r *Reader) Release() { r.first = nil }
 
 // Followed says that changes will come, or else an end. A watcher on any other view must look for a better one.
 func (r *Reader) Followed() bool { return r.mirror != nil }
+
+// Unsynced returns the cloud's word that it cannot keep the scope current, or nil.
+func (r *Reader) Unsynced() *protocol.Unsynced {
+	if m := cmp.Or(r.own, r.mirror); m != nil {
+		return m.Status().Unsynced()
+	}
+	return nil
+}
 
 // Age must be asked before the snapshot that it is to describe.
 func (r *Reader) Age() Age { return r.view.age() }

@@ -29,6 +29,16 @@ func (r *runner) onSnapshot(ctx context.Context, s *protocol.Snapshot) error {
 	return nil
 }
 
+// onUnsynced may come in the middle of a snapshot, which then begins again.
+func (r *runner) onUnsynced(ctx context.Context, notice *protocol.Unsynced) error {
+	if err := r.flushAll(ctx); err != nil {
+		return err
+	}
+	r.sub.differing, r.sub.vouches = false, false
+	r.step(ctx, Input{Kind: Unsynced, Err: notice})
+	return nil
+}
+
 func (r *runner) onOffer(offer *protocol.Offer) error {
 	r.objects = offer.Total
 	if left := r.keeper.Allowance(offer.Total) - r.bytes(); left < 0 || offer.Cost > uint64(left) {
@@ -87,9 +97,9 @@ func (r *runner) onCommit(ctx context.Context, c *protocol.Commit) error {
 func (r *runner) catchUpTo(version uint64) *update {
 	present, stored := r.replica.Loaded(), r.replica.Disk.Record()
 	u := &update{restored: version < r.sub.floor, compared: true}
-	var changes []snapshot.Change
+	var changes, rereads []snapshot.Change
 	if present != nil {
-		changes = changesOf(present, r.staging.objects)
+		changes, rereads = r.splitRereads(present, changesOf(present, r.staging.objects))
 		// On one history, the view would have had such a version of the object already.
 		rewritten := slices.ContainsFunc(changes, func(c snapshot.Change) bool { return c.New != nil && c.New.Version <= present.Version })
 		// The first release's cloud sends whole objects for a view of metadata.
@@ -107,13 +117,16 @@ func (r *runner) catchUpTo(version uint64) *update {
 		}
 		return u
 	}
+	if len(rereads) > 0 {
+		u.steps = []*snapshot.Step{snapshot.NewReread(present.Version, rereads)}
+	}
 	switch {
-	case len(changes) == 0 && !r.state.Follow && !r.damaged && len(stored.Missed) == 0 && r.resource == present.Resource && stored.Epoch == r.keeper.Epoch():
+	case len(changes)+len(rereads) == 0 && !r.state.Follow && !r.damaged && len(stored.Missed) == 0 && r.resource == present.Resource && stored.Epoch == r.keeper.Epoch():
 		return nil
 	case version > present.Version:
-		u.steps = []*snapshot.Step{snapshot.NewCatchUp(present.Version, version, changes)}
+		u.steps = append(u.steps, snapshot.NewCatchUp(present.Version, version, changes))
 	case len(changes) > 0:
-		u.steps = []*snapshot.Step{{Kind: snapshot.LateEvents, To: version, Changes: changes}}
+		u.steps = append(u.steps, &snapshot.Step{Kind: snapshot.LateEvents, To: version, Changes: changes})
 	}
 	u.next = present.Next(r.resource, version, u.steps...)
 	return u

@@ -230,10 +230,17 @@ func (r *runner) status() *Status {
 
 func (r *runner) announce() {
 	before, s := r.Status(), r.status()
-	if s.Phase != before.Phase || s.Failures != before.Failures {
+	switch {
+	case s.Failures != before.Failures && s.Unsynced() != nil:
+		// The watchers that the keeper sends elsewhere must find out why.
+		r.publish(s)
 		r.keeper.Changed(s)
+	case s.Phase != before.Phase || s.Failures != before.Failures:
+		r.keeper.Changed(s)
+		r.publish(s)
+	default:
+		r.publish(s)
 	}
-	r.publish(s)
 }
 
 func (r *runner) publish(s *Status) { close(r.Mirror.status.Swap(s).Replaced) }

@@ -95,7 +95,8 @@ func (r *Replica) stageMetadata(whole []*store.Object, room Room) ([]*store.Obje
 		if err != nil {
 			return nil, err
 		}
-		records, size = append(records, parsed.Metadata()), size+parsed.Metadata().Size()
+		metadata := parsed.Metadata()
+		records, size = append(records, metadata), size+metadata.Size()
 		if size < bytesPerCommit && i < len(whole)-1 {
 			continue
 		}

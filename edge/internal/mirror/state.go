@@ -4,6 +4,12 @@
 // A change is committed before it is published, so nothing that a reader has seen is lost to a crash.
 package mirror
 
+import (
+	"errors"
+
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
 // Phase is where a mirror is. docs/architecture.md has the diagram.
 type Phase int
 
@@ -71,6 +77,8 @@ const (
 	Failed
 	GaveUp
 	PauseOver
+	// Unsynced has the cloud's word as its Err, and leaves the stream open.
+	Unsynced
 
 	// What others ask for.
 	Want
@@ -104,7 +112,7 @@ func Step(s State, in Input) (State, Action) {
 		s.Phase, s.Once, s.Polling = Subscribed, !s.Follow, false
 		return s, Subscribe
 	case SnapshotBegan:
-		s.Phase = Receiving
+		s.Phase, s.Problem = Receiving, s.lastingProblem()
 	case Committed:
 		s.Saved, s.Heard = max(s.Saved, in.Version), max(s.Heard, in.Version)
 	case Restored:
@@ -115,8 +123,8 @@ func Step(s State, in Input) (State, Action) {
 	case Reported:
 		return s.reported(in.Version)
 	case Interrupted:
-		s.Phase = Pausing
-	case Failed, GaveUp:
+		s.Phase, s.Problem = Pausing, s.lastingProblem()
+	case Failed, GaveUp, Unsynced:
 		return s.failed(in), Nothing
 	case PauseOver:
 		if s.Phase == Pausing {
@@ -184,11 +192,29 @@ func (s State) reported(version uint64) (State, Action) {
 func (s State) failed(in Input) State {
 	s.Problem = in.Err
 	s.Failures++
-	s.Phase = Pausing
-	if in.Kind == GaveUp || !s.Follow {
+	switch {
+	case in.Kind == GaveUp || !s.Follow:
 		s.Phase = Stopped
+	case in.Kind == Unsynced:
+		s.Phase, s.Polling = Subscribed, false
+	default:
+		s.Phase = Pausing
 	}
 	return s
+}
+
+// Unsynced returns the cloud's word that it cannot keep the view current, or nil.
+func (s State) Unsynced() *protocol.Unsynced {
+	unsynced, _ := errors.AsType[*protocol.Unsynced](s.Problem)
+	return unsynced
+}
+
+// lastingProblem leaves out that word, which ends with its stream and with the first sign of a catch-up.
+func (s State) lastingProblem() error {
+	if s.Unsynced() != nil {
+		return nil
+	}
+	return s.Problem
 }
 
 // streams says whether the phase has an open stream.

@@ -66,7 +66,7 @@ func (r *runner) subscribe(ctx context.Context) error {
 	}
 	left := r.keeper.Allowance(0) - r.spent
 	request := &protocol.Subscribe{
-		Scope: stored.Scope, Metadata: stored.Metadata, Once: r.state.Once, Resource: r.resource.Sum(),
+		Scope: stored.Scope, Metadata: stored.Metadata, Once: r.state.Once, Patient: !r.state.Once, Resource: r.resource.Sum(), Warnings: true,
 		Floor: max(r.state.Heard, r.state.Required, stored.Needs(), r.keeper.Floor()), Compare: len(r.staging.objects) > 0,
 		OfferFrom: kibibytes(min(left, maxUnoffered, max(r.keeper.FreeDiskSpace()/4, minUnoffered))),
 	}
@@ -168,6 +168,8 @@ func (r *runner) handle(ctx context.Context, frame protocol.Frame) error {
 		return r.onChunk(f)
 	case *protocol.Commit:
 		return r.onCommit(ctx, f)
+	case *protocol.Unsynced:
+		return r.onUnsynced(ctx, f)
 	}
 	if r.replica.Loaded() == nil || sub.differing {
 		return fmt.Errorf("the cloud sent %T before the view had a state", frame)

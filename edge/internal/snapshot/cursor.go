@@ -130,7 +130,9 @@ func (w *Watcher) sendStep(step *Step) error {
 	if step.Kind == CatchUp {
 		return w.sendCatchUp(step)
 	}
-	return w.each(step, func(c Change, e effect) error {
+	told := false
+	err := w.each(step, func(c Change, e effect) error {
+		told = told || e != effect{}
 		if e.removed {
 			if err := w.Send(Event{watch.Deleted, c.Old, step.To}); err != nil {
 				return err
@@ -138,6 +140,11 @@ func (w *Watcher) sendStep(step *Step) error {
 		}
 		return w.sendNew(c, e)
 	})
+	// Without this, the client would resume from an old version.
+	if err == nil && told && step.Kind == Reread && w.Bookmarks {
+		return w.Send(Event{Type: watch.Bookmark, Version: step.To})
+	}
+	return err
 }
 
 func (w *Watcher) sendNew(c Change, e effect) error {

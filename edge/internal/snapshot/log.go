@@ -38,6 +38,8 @@ const (
 	LateEvents
 	// CatchUp is the net effect of events that the node never saw.
 	CatchUp
+	// Reread has objects that read differently under their old versions. The view stays at its own.
+	Reread
 )
 
 // Step leads a view to the version To. It is immutable once it is in a log.
@@ -52,6 +54,15 @@ type Step struct {
 
 // NewCatchUp puts changes in the order of their versions.
 func NewCatchUp(from, to uint64, changes []Change) *Step {
+	return &Step{Kind: CatchUp, From: from, To: to, Changes: byVersion(changes)}
+}
+
+// NewReread does too.
+func NewReread(at uint64, changes []Change) *Step {
+	return &Step{Kind: Reread, To: at, Changes: byVersion(changes)}
+}
+
+func byVersion(changes []Change) []Change {
 	version := func(c Change) uint64 {
 		if c.New == nil {
 			return 0
@@ -61,7 +72,7 @@ func NewCatchUp(from, to uint64, changes []Change) *Step {
 	slices.SortFunc(changes, func(a, b Change) int {
 		return cmp.Or(cmp.Compare(version(a), version(b)), cmp.Compare(a.Key(), b.Key()))
 	})
-	return &Step{Kind: CatchUp, From: from, To: to, Changes: changes}
+	return changes
 }
 
 func (s *Step) hides(version uint64) bool {
@@ -70,7 +81,7 @@ func (s *Step) hides(version uint64) bool {
 
 // follows says whether a watcher at a version may lack the step.
 func (s *Step) follows(version uint64) bool {
-	return s.To > version || s.Kind == LateEvents && s.To == version
+	return s.To > version || (s.Kind == LateEvents || s.Kind == Reread) && s.To == version
 }
 
 func (s *Step) size() (memory, replaced int64) {
@@ -144,7 +155,7 @@ func (s *Snapshot) Trim(memory int64) {
 func (l *log) dropsFirst(memory int64) bool {
 	first := l.steps[0]
 	switch age := time.Since(first.madeAt); {
-	case age < keptAnyway || age < catchUpKept && first.Kind == CatchUp && len(first.Changes) > 0:
+	case age < keptAnyway || age < catchUpKept && (first.Kind == CatchUp || first.Kind == Reread) && len(first.Changes) > 0:
 		return false
 	case l.replaced > maxReplaced*3/4 || len(l.steps) > maxSteps*3/4:
 		return true

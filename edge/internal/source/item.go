@@ -29,6 +29,13 @@ func (i Item) Size() int {
 	return i.object.Size
 }
 
+func (i Item) identify() (key string, version uint64) {
+	if i.object == nil {
+		return record.Identify(i.json)
+	}
+	return i.object.Key, i.version
+}
+
 // JSON returns the object as the apiserver wrote it. The caller must not change that.
 func (i Item) JSON() ([]byte, error) {
 	if i.object == nil {

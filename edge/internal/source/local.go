@@ -73,7 +73,7 @@ func (l *Local) open(ctx context.Context, read *Read, q catalog.Query) (*catalog
 	if err != nil {
 		return nil, nil, err
 	}
-	return reader, &Answer{Resource: reader.Resource, Age: reader.Age(), close: reader.Close}, nil
+	return reader, &Answer{Resource: reader.Resource, Age: reader.Age(), reader: reader, close: reader.Close}, nil
 }
 
 func (l *Local) item(reader *catalog.Reader, o *store.Object, version uint64) Item {
@@ -121,8 +121,12 @@ func (l *Local) get(ctx context.Context, reader *catalog.Reader, read *Read) (*O
 		return nil, err
 	}
 	found, err := l.page(ctx, reader, &Read{Scope: read.Scope}, reader.Snapshot(), nil)
-	if err != nil || read.Only == nil {
-		return found, err
+	if err != nil {
+		return nil, err
+	}
+	found.Single = true
+	if read.Only == nil {
+		return found, nil
 	}
 	for item := range found.All {
 		if shown(item, read.Only, reader.Resource) {

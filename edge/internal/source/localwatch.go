@@ -46,7 +46,7 @@ func (l *Local) Watch(ctx context.Context, read *Read) (*Answer, error) {
 	case errors.Is(err, snapshot.ErrUncovered):
 		answer.Events, answer.covers = nil, func(version uint64) bool { return reader.Snapshot().Resumes(version) }
 	case errors.Is(err, snapshot.ErrExpired):
-		answer.Events = failing(err)
+		answer.Events, answer.reader = failing(err), nil
 	case err != nil:
 		answer.Close()
 		if unserved, ok := errors.AsType[*Unserved](err); ok {

@@ -45,7 +45,14 @@ func (r *Router) watch(ctx context.Context, read *Read) (*Answer, error) {
 		w.claimed = read.Version
 		w.read.Version, expired = r.Local.catchUps.resume(read, read.Version)
 	}
+	began := time.Now()
 	leg, err := r.onNode(read).Watch(ctx, &w.read)
+	if err == nil && read.Initial && r.doubts(leg, began) && w.diverts(leg) {
+		if theirs, err := answerOf(r.Upstream.begin(ctx, read.Request)); err == nil {
+			leg.Close()
+			return theirs, nil
+		}
+	}
 	unserved, isUnserved := errors.AsType[*Unserved](err)
 	switch {
 	case isUnserved && unserved.Resource != nil && expired != nil:
@@ -93,7 +100,7 @@ func (w *relay) run(ctx context.Context, to Sink, leg *Answer) error {
 		}
 		w.read.Version, w.read.Initial, w.begun = next.version, false, true
 		w.read.held = w.read.held || leg.Events != nil
-		w.pause(ctx, pause)
+		w.pause(ctx, max(pause, next.wait))
 		pause = min(max(2*pause, 100*time.Millisecond), longestPause)
 		if ctx.Err() != nil {
 			return ctx.Err()
@@ -108,7 +115,10 @@ func (w *relay) run(ctx context.Context, to Sink, leg *Answer) error {
 
 func (w *relay) serve(ctx context.Context, to Sink, leg *Answer) error {
 	defer leg.Close()
-	if leg.Events != nil {
+	switch {
+	case leg.Events != nil && w.diverts(leg):
+		return w.divert(ctx, to, leg)
+	case leg.Events != nil:
 		return leg.Events(ctx, to)
 	}
 	return w.fromUpstream(ctx, to, leg.covers)
@@ -181,7 +191,8 @@ func (w *relay) fromUpstream(ctx context.Context, to Sink, covers func(uint64) b
 		case errors.Is(err, uplink.ErrOffline) && w.Uplink.AwaitOnline(ctx) != nil:
 			return ctx.Err()
 		default:
-			return &moved{version: at}
+			seconds, _ := apierrors.SuggestsClientDelay(err)
+			return &moved{version: at, wait: min(time.Duration(seconds)*time.Second, remoteWatchSeconds*time.Second)}
 		}
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/metarelay/metarelay/internal/jsonlist"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -37,12 +38,13 @@ type remoteEvent struct {
 func ownRequest(read *Read, query url.Values) *Request {
 	maps.Copy(query, read.Scope.Query())
 	request := *read.Request
-	request.Header = maps.Clone(request.Header)
+	// The caller's other headers may ask for an answer that the node cannot read.
+	request.Header = http.Header{"Accept": request.Header["Accept"], "User-Agent": request.Header["User-Agent"]}
 	switch read.Form {
 	case WholeObjects:
 		request.Header["Accept"] = []string{runtime.ContentTypeJSON}
 	case Metadata:
-		request.Header["Accept"] = []string{runtime.ContentTypeJSON + ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
+		request.Header["Accept"] = []string{jsonlist.Metadata}
 	case Table:
 		if uri, err := url.ParseRequestURI(request.URI); err == nil && uri.Query().Get("includeObject") != "" {
 			query.Set("includeObject", uri.Query().Get("includeObject"))
@@ -63,6 +65,9 @@ func (u *Upstream) events(ctx context.Context, read *Read, from uint64, seconds 
 	defer response.Close()
 	if response.Status != http.StatusOK {
 		body, _ := io.ReadAll(io.LimitReader(response.Body, smallEvent)) // the code says enough without it
+		if seconds, _ := strconv.Atoi(http.Header(response.Header).Get("Retry-After")); seconds > 0 {
+			return apierrors.NewTooManyRequests("the apiserver asks for a wait", seconds)
+		}
 		return remoteStatus(body, response.Status)
 	}
 	for lines := bufio.NewReaderSize(response.Body, smallEvent); ; {

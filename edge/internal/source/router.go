@@ -54,9 +54,13 @@ func (r *Router) state(ctx context.Context, read *Read, ask verb) (*Answer, erro
 
 func (r *Router) preferNode(ctx context.Context, read *Read, ask verb) (*Answer, error) {
 	return r.againIfCut(func() (*Answer, error) {
+		began := time.Now()
 		answer, err := ask(r.onNode(read), ctx, read)
 		if unserved, ok := errors.AsType[*Unserved](err); ok {
 			return r.forward(ctx, read, ask, unserved)
+		}
+		if err == nil && r.doubts(answer, began) && read.Form != Table && !read.Exact && read.Only == nil {
+			return r.check(ctx, read, ask, answer)
 		}
 		return answer, err
 	})
@@ -114,7 +118,7 @@ func (r *Router) consistent(ctx context.Context, read *Read, ask verb) (*Answer,
 		return r.preferUpstream(ctx, read, ask, viewWait)
 	}
 	if err != nil {
-		return r.forwardConsistent(ctx, read, ask)
+		return r.unconfirmed(ctx, read, ask)
 	}
 	strict := *read
 	strict.atLeast = confirmed.Version
@@ -125,6 +129,18 @@ func (r *Router) consistent(ctx context.Context, read *Read, ask verb) (*Answer,
 	}
 	if _, unserved := errors.AsType[*Unserved](err); !unserved && !errors.Is(err, uplink.ErrOffline) {
 		return nil, err
+	}
+	return r.forwardConsistent(ctx, read, ask)
+}
+
+// unconfirmed is for a cloud that cannot ask. If it cannot follow the resource either, the caller's own question confirms the view.
+func (r *Router) unconfirmed(ctx context.Context, read *Read, ask verb) (*Answer, error) {
+	answer, err := r.preferNode(ctx, read, ask)
+	if err == nil && (answer.Confirmed || answer.Response != nil) {
+		return answer, nil
+	}
+	if err == nil {
+		answer.Close()
 	}
 	return r.forwardConsistent(ctx, read, ask)
 }

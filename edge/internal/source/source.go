@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -77,6 +78,8 @@ type Answer struct {
 	state func(to Sink) (uint64, error)
 	// covers is set in place of Events if the view's log does not reach back to a watch's version. It says whether it does to another.
 	covers func(version uint64) bool
+	// reader is nil unless a view answers.
+	reader *catalog.Reader
 	close  func()
 }
 
@@ -90,6 +93,8 @@ func (a *Answer) Close() {
 // Objects is the answer to a list, or with at most one of them to a get.
 type Objects struct {
 	Version uint64
+	// Single marks the answer to a get.
+	Single bool
 	// Count and Bytes are those of All, which may be gone through more than once.
 	Count int
 	Bytes int64
@@ -135,6 +140,8 @@ type moved struct {
 	version uint64
 	// upstream says that no view has what comes next.
 	upstream bool
+	// wait is how long the apiserver has asked not to be asked again.
+	wait time.Duration
 }
 
 func (m *moved) Error() string { return fmt.Sprintf("the watch goes on elsewhere from %d", m.version) }

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/metarelay/metarelay/internal/jsonlist"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -89,9 +90,9 @@ func sendRows(from *json.Decoder, to Sink) (uint64, error) {
 		"apiVersion":        func() error { return from.Decode(&table.APIVersion) },
 		"metadata":          func() error { return from.Decode(&table.ListMeta) },
 		"columnDefinitions": func() error { return from.Decode(&table.ColumnDefinitions) },
-		"rows":              func() error { return eachMember(from, func() error { return sendRow(from, &table, to) }) },
+		"rows":              func() error { return jsonlist.EachMember(from, func() error { return sendRow(from, &table, to) }) },
 	}
-	err := eachMember(from, func() error {
+	err := jsonlist.EachMember(from, func() error {
 		name, err := from.Token()
 		if read := members[name]; err == nil && read != nil {
 			return read()
@@ -102,20 +103,6 @@ func sendRows(from *json.Decoder, to Sink) (uint64, error) {
 		return 0, err
 	}
 	return record.ParseVersion(table.ResourceVersion)
-}
-
-// eachMember calls read until the object or array that comes next has ended. It takes null for an empty one.
-func eachMember(from *json.Decoder, read func() error) error {
-	if opening, err := from.Token(); err != nil || opening == nil {
-		return err
-	}
-	for from.More() {
-		if err := read(); err != nil {
-			return err
-		}
-	}
-	_, err := from.Token()
-	return err
 }
 
 func sendRow(from *json.Decoder, table *metav1.Table, to Sink) error {

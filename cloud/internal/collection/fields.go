@@ -1,4 +1,4 @@
-package dynamiccontroller
+package collection
 
 import "github.com/metarelay/metarelay/pkg/protocol"
 
