@@ -11,7 +11,11 @@ func TestLocalAnswersCarryTheDeprecationWarning(t *testing.T) {
 	crd := s.CRD("mice")
 	s.Do(s.Cluster.With("Content-Type", "application/json-patch+json"), http.MethodPatch, crd.Definition,
 		`[{"op":"add","path":"/spec/versions/0/deprecated","value":true},{"op":"add","path":"/spec/versions/0/deprecationWarning","value":"use \"v2\", please"}]`)
-	s.Until("the apiserver to warn", func() bool { return s.Get(s.Cluster, crd.Path).Header.Get("Warning") != "" })
+	s.Until("the apiserver to warn", func() bool {
+		return
+		answer := s.Cluster.Get(t.Context(), crd.Path)
+		return answer.OK() && answer.Header.Get("Warning") != ""
+	})
 	s.Create(crd.Path, "%s", crd.Object("one", ""))
 	// stale is how many warnings of the node's own come first.
 	expectWarnings := func(stale int) {

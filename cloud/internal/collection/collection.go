@@ -112,7 +112,11 @@ func (c *Collection) path() string {
 func (c *Collection) Expires() bool { return c.GVR.Resource == "events" }
 
 // PermissionError says that the apiserver does not let the cloud read the resource. A caller may still be allowed to.
-type PermissionError struct{ refusal error }
+type PermissionError struct {
+	// Confined says that the resource lies outside the namespaces to which the operator has confined the cloud.
+	Confined bool
+	refusal  error
+}
 
 func (e PermissionError) Error() string { return e.refusal.Error() }
 
@@ -131,10 +135,10 @@ func (c *Collection) refusal(err, notReady error) error {
 	case apierrors.IsNotFound(err):
 		return protocol.NotFound.Because("the server could not find the requested resource")
 	case apierrors.IsForbidden(err) && c.limits.Namespace(c.Namespace) != nil:
-		return PermissionError{protocol.CloudForbidden.Because(fmt.Sprintf(
+		return PermissionError{Confined: true, refusal: protocol.CloudForbidden.Because(fmt.Sprintf(
 			"metarelay-cloud is confined by its --namespaces, and needs permission to list and watch %s in the whole cluster: %v", c.GVR.GroupResource(), err))}
 	case apierrors.IsForbidden(err):
-		return PermissionError{protocol.CloudForbidden.Because(fmt.Sprintf(
+		return PermissionError{refusal: protocol.CloudForbidden.Because(fmt.Sprintf(
 			"metarelay-cloud needs permission to list and watch %s: %v", c.GVR.GroupResource(), err))}
 	}
 	return err

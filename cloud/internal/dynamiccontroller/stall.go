@@ -11,6 +11,8 @@ import (
 const (
 	// A new subscriber gives a resource in trouble retryWait for another try.
 	retryWait = time.Second
+	// It sits out shortThrottle, which is what the apiserver asks for while its cache of a new CRD fills.
+	shortThrottle = 2500 * time.Millisecond
 	// A new view that has waited seedAfter for a first list gets a list of its own, if that has at most maxSeed bytes.
 	seedAfter, maxSeed = 3 * time.Second, 2 << 20
 	// A larger one waits up to largeWait. Forwarding it would take about as long, and cost the link twice.
@@ -50,6 +52,8 @@ func (s *subscription) awaitHandler(ctx context.Context) (*CommonResourceEventHa
 		case t == nil || t.cause == slow && !s.request.Patient:
 		case t.cause == slow && time.Now().Before(quietUntil):
 			wait = time.Until(quietUntil)
+		case t.cause == throttled && time.Since(t.since)+s.slot.collection.ThrottledFor() < shortThrottle:
+			wait = shortThrottle - time.Since(t.since)
 		default:
 			wait = time.Until(t.since.Add(t.brief))
 			if err := s.tell(t); err != nil {
@@ -100,7 +104,7 @@ func (s *subscription) seed(ctx context.Context) error {
 
 // tell returns a refusal for a node that cannot wait.
 func (s *subscription) tell(t *trouble) error {
-	if !s.request.Patient {
+	if !s.request.Patient || t.confined() {
 		return t.refusal()
 	}
 	notice := protocol.Unsynced{Cause: t.refusal().Error(), Brief: time.Since(t.since) < t.brief}

@@ -71,6 +71,12 @@ func (t *trouble) refusal() error {
 	return protocol.Unavailable.Because(fmt.Sprintf("metarelay-cloud cannot follow %s: %s", t.resource, t.text))
 }
 
+// confined says that nodes are to be refused, since the operator has kept the resource from the cloud.
+func (t *trouble) confined() bool {
+	lacking, _ := errors.AsType[collection.PermissionError](t.err)
+	return lacking.Confined
+}
+
 // final says that an error is the last word on a resource, and no trouble that passes.
 func final(err error) bool {
 	_, lacksPermission := errors.AsType[collection.PermissionError](err)
@@ -101,7 +107,7 @@ func (all *troubles) replace(before, after *trouble) {
 	all.count(after, 1)
 	// The apiserver's absence is logged once for all resources.
 	if after != nil && after.cause != unreachable {
-		klog.ErrorS(after.err, "Cannot follow a resource; nodes forward its reads meanwhile", "resource", after.resource, "cause", after.name)
+		klog.ErrorS(after.err, "Cannot follow a resource, so nodes cannot hold it", "resource", after.resource, "cause", after.name)
 	}
 }
 

@@ -56,7 +56,7 @@ rules:
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]
     verbs: [list]
-  - nonResourceURLs: [/readyz, /readyz/informer-sync, /openid/v1/jwks]
+  - nonResourceURLs: [/readyz, /readyz/informer-sync, /openid/v1/jwks, /.well-known/openid-configuration]
     verbs: [get]
   {{- if .Values.relay.servingCertificates }}
   - apiGroups: [certificates.k8s.io]
