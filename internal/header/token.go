@@ -13,7 +13,7 @@ import (
 const Protocols = "Sec-Websocket-Protocol"
 
 // tokenProtocol begins the subprotocol that carries a token, for clients that cannot set headers.
-const tokenProtocol = "base64url.bearer.authorization.k8s.io."
+const tokenProtocol = "base64url.bearer.authorization.k8s.io." //nolint:gosec // a prefix, and no credential
 
 // Token returns a request's bearer token, or "" if it has none. The error has no part of it.
 func Token(h http.Header) (string, error) {

@@ -35,7 +35,7 @@ const (
 	LinkPath = "/link"
 	// InstanceHeader gives that request a random text that is the same for as long as the node's process runs.
 	InstanceHeader = "Metarelay-Instance"
-	// FeaturesHeader, in the answer to that request, lists what the cloud can do beyond the first release, with commas between.
+	// FeaturesHeader lists, in the answer to that request, what the cloud can do beyond the first release, with commas between.
 	FeaturesHeader = "Metarelay-Features"
 	// FeatureTunnels says that the cloud takes a Request with Upgrade, with More, and with any header.
 	FeatureTunnels = "tunnels"

@@ -9,11 +9,14 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/metarelay/metarelay/test/internal/api"
 	"github.com/metarelay/metarelay/test/internal/relay"
 	"github.com/metarelay/metarelay/test/internal/site"
 )
@@ -114,4 +117,22 @@ func egressTo(t *testing.T, address string) string {
 		t.Fatal(err)
 	}
 	return config
+}
+
+// edgeThrough returns an edge whose cloud takes a handler for the apiserver.
+func edgeThrough(s *site.Site, handler http.Handler) *relay.Edge {
+	front := httptest.NewUnstartedServer(handler)
+	front.EnableHTTP2 = true
+	front.StartTLS()
+	s.T.Cleanup(front.Close)
+	return s.Edge(s.CloudAs(s.Kubeconfig("cloud", api.New(front.URL, s.Cluster.Token)), "--namespaces="+s.Namespace), "edge")
+}
+
+func toApiserver(s *site.Site) http.Handler {
+	target, err := url.Parse(s.Cluster.URL)
+	s.Must(err)
+	return &httputil.ReverseProxy{
+		Rewrite:   func(r *httputil.ProxyRequest) { r.SetURL(target) },
+		Transport: api.New(s.Cluster.URL, "").HTTP.Transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+	}
 }

@@ -15,6 +15,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -102,12 +103,12 @@ func describeAnswer(response *http.Response) string {
 func (b behind) expectSameAnswer(a asked, want int) {
 	b.T.Helper()
 	for name, root := range b.roots {
-		direct := a.send(b.Site, b.Cluster, root) //nolint:bodyclose // describeAnswer closes it
+		direct := a.send(b.Site, b.Cluster, root)
 		if direct.StatusCode != want && want != 0 {
 			b.T.Errorf("%s: %s %s is no test, as the apiserver answers %s", name, a.method, a.uri, describeAnswer(direct))
 			continue
 		}
-		relayed := a.send(b.Site, b.edge.API, root) //nolint:bodyclose // likewise
+		relayed := a.send(b.Site, b.edge.API, root) //nolint:bodyclose // describeAnswer closes it
 		if got, want := describeAnswer(relayed), describeAnswer(direct); got != want {
 			b.T.Errorf("%s: %s %s\ngot  %s\nwant %s", name, a.method, a.uri, got, want)
 		}
@@ -319,7 +320,7 @@ func TestStalledUploadHoldsUpNoWriteOnItsConnection(t *testing.T) {
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodPut, b.edge.API.URL+b.roots["pod"]+"/upload", noise(1<<40))
 	b.Must(err)
 	request.Header.Set("Authorization", "Bearer "+b.Cluster.Token)
-	go b.edge.API.HTTP.Do(request) //nolint:errcheck,bodyclose // it is never answered
+	go b.edge.API.HTTP.Do(request) //nolint:errcheck // it is never answered
 	b.Until("the upload to begin", func() bool { return b.edge.Link.Bytes() > 1<<20 })
 	awaitQuiet(b.Site, b.edge)
 	b.Do(b.edge.API, http.MethodPost, b.Path("configmaps"), `{"metadata":{"name":"a"},"data":{"value":"`+site.Noise("a", 500_000)+`"}}`)
@@ -350,13 +351,20 @@ func TestUpgradesReachPodsServicesNodesAndAggregatedAPIs(t *testing.T) {
 	}
 }
 
-func TestWriteWithACompressedAnswerIsReadBack(t *testing.T) {
+func TestWriteIsSettledByItsCompressedAnswer(t *testing.T) {
 	s := newSite(t)
-	gate := newGateway(s)
-	edge := s.Edge(s.CloudAs(gate.kubeconfig(s, s.Cluster.Token), "--namespaces="+s.Namespace), "edge")
-	maps := s.Path("configmaps")
+	maps, apiserver := s.Path("configmaps"), toApiserver(s)
+	// A cloud that cannot read the version in a write's answer has to list for it.
+	var lists atomic.Int32
+	edge := edgeThrough(s, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet && r.URL.Path == maps && !r.URL.Query().Has("watch") {
+			lists.Add(1)
+		}
+		apiserver.ServeHTTP(w, r)
+	}))
 	follow(s, edge.API, maps)
-	gate.delayWatches(300 * time.Millisecond)
+	s.Get(edge.API, maps)
+	before := lists.Load()
 	value := strings.Repeat("large ", 50_000)
 	answer := s.Do(edge.API.With("Accept-Encoding", "gzip"), http.MethodPost, maps, `{"metadata":{"generateName":"a-"},"data":{"value":"`+value+`"}}`)
 	listed := site.Names(s.Get(edge.API, maps))
@@ -364,7 +372,7 @@ func TestWriteWithACompressedAnswerIsReadBack(t *testing.T) {
 	s.Must(errors.Join(err, site.Expect(answer.Header.Get("Content-Encoding") == "gzip", "the answer has %v", answer.Header)))
 	object, err := io.ReadAll(unpacked)
 	s.Must(err)
-	if name := gjson.GetBytes(object, "metadata.name").Str; name == "" || listed != name {
-		t.Errorf("after making %q, the list has %q", name, listed)
+	if name := gjson.GetBytes(object, "metadata.name").Str; name == "" || listed != name || lists.Load() != before {
+		t.Errorf("after making %q, the node has %q, and the cloud has listed %d times", name, listed, lists.Load()-before)
 	}
 }

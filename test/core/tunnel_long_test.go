@@ -8,13 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"math/rand/v2"
 	"net"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -210,8 +206,6 @@ func TestTunnelsCountAsForwardedRequestsUntilTheyClose(t *testing.T) {
 func TestEitherDirectionOfATunnelOutlastsTheOther(t *testing.T) {
 	const size = 3 << 20
 	s := newSite(t)
-	target, err := url.Parse(s.Cluster.URL)
-	s.Must(err)
 	heard := make(chan error, 1)
 	expectAll := func(conn io.Reader) error {
 		err := expectNoise(conn, size)
@@ -223,10 +217,7 @@ func TestEitherDirectionOfATunnelOutlastsTheOther(t *testing.T) {
 		_ = (&api.Conn{Conn: conn}).CloseWrite()
 	}
 	mux := http.NewServeMux()
-	mux.Handle("/", &httputil.ReverseProxy{
-		Rewrite:   func(r *httputil.ProxyRequest) { r.SetURL(target) },
-		Transport: api.New(s.Cluster.URL, "").HTTP.Transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
-	})
+	mux.Handle("/", toApiserver(s))
 	mux.Handle("/listens-first", fakekubelet.Raw(func(conn net.Conn) {
 		heard <- expectAll(conn)
 		sayAll(conn)
@@ -235,11 +226,7 @@ func TestEitherDirectionOfATunnelOutlastsTheOther(t *testing.T) {
 		sayAll(conn)
 		heard <- expectAll(conn)
 	}))
-	front := httptest.NewUnstartedServer(mux)
-	front.EnableHTTP2 = true
-	front.StartTLS()
-	t.Cleanup(front.Close)
-	edge := s.Edge(s.CloudAs(s.Kubeconfig("cloud", api.New(front.URL, s.Cluster.Token)), "--namespaces="+s.Namespace), "edge")
+	edge := edgeThrough(s, mux)
 
 	for _, c := range []api.Client{edge.API, edge.Plain} {
 		conn, answer := c.Upgrade(t.Context(), http.MethodGet, "/listens-first", "SPDY/3.1")

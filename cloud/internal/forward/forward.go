@@ -106,8 +106,7 @@ func (f *Forwarder) Forward(s *exchange.Stream, asked *protocol.Request) error {
 		}
 	}
 	s.Send(head)
-	trailer := func() map[string][]string { return response.Trailer }
-	if err := b.down.Copy(s.Context(), flow.Source{Reader: body, Linger: linger(outgoing.URL), Trailer: trailer}); err != nil {
+	if err := b.down.Copy(s.Context(), flow.Source{Reader: body, Linger: linger(outgoing.URL), Trailer: trailerOf(response)}); err != nil {
 		return fmt.Errorf("the apiserver's answer broke off: %w", err)
 	}
 	return nil
@@ -136,6 +135,11 @@ func headOf(response *http.Response, info *request.RequestInfo) *protocol.Respon
 		kept.Set("Trailer", strings.Join(slices.Sorted(maps.Keys(response.Trailer)), ", "))
 	}
 	return &protocol.Response{Status: response.StatusCode, Header: kept}
+}
+
+// trailerOf looks only when it is called, as trailers that were not announced come in a new map.
+func trailerOf(response *http.Response) func() map[string][]string {
+	return func() map[string][]string { return response.Trailer }
 }
 
 // blameCloud tells a 403 for the cloud from one for the node, whose body it returns. A
