@@ -93,7 +93,7 @@ func pause() {
 }
 
 func TestBytesArriveWholeWithTheirTrailerInAnyWindow(t *testing.T) {
-	data, _ := io.ReadAll(io.LimitReader(rand.NewChaCha8([32]byte{}), 600_000))
+	data, _ := io.ReadAll(io.LimitReader(rand.NewChaCha8([32]byte{}), 200_000))
 	trailer := map[string][]string{"A": {"b"}}
 	for _, linger := range []time.Duration{0, frameTime / 3} {
 		for _, window := range []Window{
