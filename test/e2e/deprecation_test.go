@@ -12,7 +12,6 @@ func TestLocalAnswersCarryTheDeprecationWarning(t *testing.T) {
 	s.Do(s.Cluster.With("Content-Type", "application/json-patch+json"), http.MethodPatch, crd.Definition,
 		`[{"op":"add","path":"/spec/versions/0/deprecated","value":true},{"op":"add","path":"/spec/versions/0/deprecationWarning","value":"use \"v2\", please"}]`)
 	s.Until("the apiserver to warn", func() bool {
-		return
 		answer := s.Cluster.Get(t.Context(), crd.Path)
 		return answer.OK() && answer.Header.Get("Warning") != ""
 	})
