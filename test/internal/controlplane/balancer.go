@@ -18,11 +18,7 @@ import (
 	"github.com/metarelay/metarelay/test/internal/api"
 )
 
-const (
-	healthPeriod = 250 * time.Millisecond
-	// An informer's watch lasts five to ten minutes, so no run would see it move. The balancer asks for these seconds instead.
-	shortestWatch, longestWatch = 2, 6
-)
+const healthPeriod = 250 * time.Millisecond
 
 // Balancer sends each request to a random apiserver of those that are ready. It ends TLS, so only tokens pass it.
 type Balancer struct {
@@ -59,7 +55,8 @@ func startBalancer(ctx context.Context, certificate tls.Certificate, apiservers 
 		b.checking.Go(func() { to.checkHealth(ctx) })
 	}
 	b.server = &http.Server{TLSConfig: &tls.Config{Certificates: []tls.Certificate{certificate}}, ErrorLog: silent, Handler: &httputil.ReverseProxy{
-		Rewrite: shortenWatch, Transport: b, FlushInterval: -1, ErrorLog: silent, ErrorHandler: abort,
+		// RoundTrip picks the server.
+		Rewrite: func(*httputil.ProxyRequest) {}, Transport: b, FlushInterval: -1, ErrorLog: silent, ErrorHandler: abort,
 	}}
 	go func() { _ = b.server.ServeTLS(listener, "", "") }() // it ends with close
 	return b, nil
@@ -74,14 +71,6 @@ func (b *Balancer) close() {
 func isWatch(r *http.Request) bool {
 	watch, _ := strconv.ParseBool(r.URL.Query().Get("watch")) // no value is no watch
 	return watch
-}
-
-func shortenWatch(r *httputil.ProxyRequest) {
-	if isWatch(r.Out) {
-		query := r.Out.URL.Query()
-		query.Set("timeoutSeconds", strconv.Itoa(shortestWatch+rand.IntN(longestWatch-shortestWatch+1)))
-		r.Out.URL.RawQuery = query.Encode()
-	}
 }
 
 // RoundTrip never repeats a request, as the first apiserver may have acted on it.
