@@ -58,7 +58,7 @@ test-core: ## Test the node's budgets, age and store with hundreds of megabytes,
 
 test-clusters: ## Run the fault suite behind a balancer and with Events apart (CLUSTER_FAULTS=24, SEED=n), and the main tests on kine
 	@$(TOOL) etcd etcdutl kine kube-apiserver >/dev/null
-	$(GO) test -tags=clusters -vet=off -count=1 -parallel=3 -timeout=30m -run=^TestCluster ./test/robustness -faults=$(CLUSTER_FAULTS) $(if $(SEED),-seed=$(SEED)) $(TEST_FLAGS)
+	$(GO) test -tags=clusters -vet=off -count=1 -parallel=2 -timeout=30m -run=^TestCluster ./test/robustness -faults=$(CLUSTER_FAULTS) $(if $(SEED),-seed=$(SEED)) $(TEST_FLAGS)
 
 test-node: ## Test with a real kubelet and containerd, in namespaces of their own (needs root)
 	$(GO) test -tags=node -vet=off -count=1 -timeout=30m ./test/node ./test/internal/realnode $(TEST_FLAGS)

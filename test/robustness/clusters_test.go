@@ -56,8 +56,8 @@ func TestClusterWithEventsInAnEtcdOfTheirOwn(t *testing.T) {
 	})
 }
 
+// It runs alone. Beside the fault suites, a starved apiserver misses the one-second watches that are the reference.
 func TestClusterOnKinePassesTheMainEndToEndTests(t *testing.T) {
-	t.Parallel()
 	output := endtoend.Run(t, []string{controlplane.ShapeVariable + "=" + string(controlplane.Kine)}, endtoend.Main...)
 	if !strings.Contains(output, "Starting kine and") || strings.Contains(output, "Starting etcd and") {
 		t.Errorf("not every control plane was on kine:\n%s", output)
