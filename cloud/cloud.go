@@ -119,7 +119,7 @@ func (r *replica) assemble() (err error) {
 		return err
 	}
 	refused := exchange.CountRefusals(r.registry)
-	streams := exchange.New(toHub, all.serve, refused)
+	streams := exchange.New(toHub.Send, all.serve, refused)
 	r.hub = hub.New(hub.Options{Authority: r.authority, Controller: toController, Office: r.office, Greeting: r.notices, Refused: refused, Registry: r.registry})
 	r.addControllers()
 	election := leader.Election{Timing: r.timing(), Leases: r.kube.Leases, Namespace: r.SystemNamespace, Identity: r.name}

@@ -4,9 +4,6 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"io"
-	"net/http"
-	"net/url"
 	"time"
 
 	"k8s.io/client-go/dynamic"
@@ -82,24 +79,3 @@ func New(config *rest.Config, qps float32, burst int) (*Cluster, error) {
 // Quiet stops client-go from logging. At high verbosity it logs bodies, which may have
 // a token or a Secret, and it logs an error for an answer that a stop cuts short.
 func Quiet(ctx context.Context) context.Context { return klog.NewContext(ctx, klog.Logger{}) }
-
-// Request prepares a GET for JSON that is tried once.
-func (c *Cluster) Request(path string, query url.Values) *rest.Request {
-	request := c.Typed.Discovery().RESTClient().Get().AbsPath(path).SetHeader("Accept", "application/json").Timeout(0).MaxRetries(0)
-	for name := range query {
-		request.Param(name, query.Get(name))
-	}
-	return request
-}
-
-// ReadAll runs a request under Timeout.
-func ReadAll(ctx context.Context, request *rest.Request, limit int64) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
-	defer cancel()
-	body, err := request.Stream(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer body.Close()
-	return io.ReadAll(http.MaxBytesReader(nil, body, limit))
-}

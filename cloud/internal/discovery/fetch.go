@@ -26,7 +26,7 @@ type fetcher struct {
 
 func newFetcher(c *cluster.Cluster) *fetcher {
 	get := func(ctx context.Context, path, contentType string) (protocol.Document, error) {
-		body, err := cluster.ReadAll(cluster.Quiet(ctx), c.Request(path, nil).SetHeader("Accept", contentType+",*/*"), protocol.MaxObject)
+		body, _, err := c.Read(ctx, cluster.Call{Path: path, Accept: contentType + ",*/*"}, protocol.MaxObject)
 		return protocol.Document{Path: path, ContentType: contentType, Body: body}, err
 	}
 	return assembleFetcher(c.Ready, get, newReaders((&reviewer{cluster: c}).allows))

@@ -45,12 +45,14 @@ type CommonResourceEventHandler struct {
 
 	// Owned by run's goroutine, so a listener's snapshot and its first event cannot race.
 	// version is 0 until the first list is complete.
-	version              uint64
-	history              history
-	listeners            *listeners
-	syncedAt, progressAt time.Time
-	expiries             expiries
-	liveness             liveness
+	version    uint64
+	history    history
+	listeners  *listeners
+	progressAt time.Time
+	expiries   expiries
+	liveness   liveness
+	// listedAt is when the first list last brought something.
+	listedAt time.Time
 	// slow fires if the first list takes long, and sweep when bodies are to be let go.
 	slow, sweep <-chan time.Time
 }
@@ -62,6 +64,12 @@ func newHandler(s *slot) *CommonResourceEventHandler {
 	}
 	h.filler = newFiller(h)
 	return h
+}
+
+// beginPaused keeps the handler from being ready until one of its watches has worked.
+func (h *CommonResourceEventHandler) beginPaused() {
+	h.refuse(errPaused)
+	h.informer.Nudge()
 }
 
 func (h *CommonResourceEventHandler) run(ctx context.Context) {
@@ -130,9 +138,10 @@ func (h *CommonResourceEventHandler) apply(ctx context.Context, s *informer.Step
 		h.slot.wants.reshape(h.shape)
 	case informer.Listed:
 		h.objects.replace(h.objects.byKey[s.Record.Key], h.entryOf(s.Record))
+		h.listedAt = time.Now()
 	case informer.Synced:
 		h.version, h.history.floor = s.Version, s.Version
-		h.syncedAt, h.slow = time.Now(), nil
+		h.listedAt, h.slow = time.Now(), nil
 		h.lastChange.Store(s.Version)
 		h.confirm(s.At)
 		if h.refusing == nil {

@@ -72,18 +72,21 @@ func newSlot(c *HandlerCenter, t collection.Target, stop context.CancelFunc) *sl
 var errStopped = protocol.Unavailable.Because("the informer was stopped")
 
 func (s *slot) run(ctx context.Context) {
-	for pause := restartPause; ; {
+	for pause, brokeAtOnce := restartPause, false; ; {
 		began := time.Now()
 		h := newHandler(s)
+		if brokeAtOnce && s.status.Load().trouble != nil {
+			h.beginPaused()
+		}
 		s.center.metrics.informers.Inc()
 		h.run(ctx)
 		s.center.metrics.informers.Dec()
-		listedFor := time.Since(began)
+		brokeAtOnce = h.version != 0 && time.Since(h.listedAt) < shortLived
 		switch {
-		case h.version == 0 && h.objects.bytes.Load() > 0:
-			pause = min(pausePerList*listedFor, longestPause)
-		case h.version != 0 && time.Since(h.syncedAt) < shortLived:
+		case brokeAtOnce:
 			pause = min(2*pause, latePause)
+		case h.version == 0 && !h.listedAt.IsZero():
+			pause = min(pausePerList*h.listedAt.Sub(began), longestPause)
 		default:
 			pause = 0
 		}

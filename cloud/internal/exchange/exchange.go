@@ -10,7 +10,6 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/metarelay/metarelay/pkg/messagelayer"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -49,7 +48,7 @@ type Service func(s *Stream, opening protocol.Frame) error
 // Exchange holds the open streams.
 type Exchange struct {
 	// Fixed.
-	hub     *messagelayer.Inbox[Delivery]
+	deliver func(Delivery)
 	service Service
 	refused func(protocol.Reason)
 
@@ -58,9 +57,9 @@ type Exchange struct {
 	serving sync.WaitGroup
 }
 
-// New returns an exchange that answers through the hub's inbox.
-func New(hub *messagelayer.Inbox[Delivery], service Service, refused func(protocol.Reason)) *Exchange {
-	return &Exchange{hub: hub, service: service, refused: refused, streams: map[Address]*Stream{}}
+// New returns an exchange that answers through deliver.
+func New(deliver func(Delivery), service Service, refused func(protocol.Reason)) *Exchange {
+	return &Exchange{deliver: deliver, service: service, refused: refused, streams: map[Address]*Stream{}}
 }
 
 // Handle takes a message from the controller's inbox. It never blocks.

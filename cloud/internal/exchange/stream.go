@@ -31,7 +31,7 @@ func (s *Stream) Send(f protocol.Frame) { s.SendEncoded(protocol.Encode(f), nil)
 // SendEncoded queues a frame. sent, if not nil, is closed when it has left the queue.
 func (s *Stream) SendEncoded(frame protocol.Encoded, sent chan<- struct{}) {
 	if s.ctx.Err() == nil {
-		s.exchange.hub.Send(Delivery{To: []Address{s.Address}, Frame: frame, Sent: sent})
+		s.exchange.deliver(Delivery{To: []Address{s.Address}, Frame: frame, Sent: sent})
 	}
 }
 
@@ -40,7 +40,7 @@ func (s *Stream) Refuse(err error) {
 	if s.ctx.Err() == nil {
 		refusal := RefusalOf(err)
 		s.exchange.refused(refusal.Reason)
-		s.exchange.hub.Send(Delivery{To: []Address{s.Address}, Frame: protocol.Encode(refusal), Last: true})
+		s.exchange.deliver(Delivery{To: []Address{s.Address}, Frame: protocol.Encode(refusal), Last: true})
 	}
 	s.cancel()
 }
