@@ -2,6 +2,8 @@ package record
 
 import (
 	"iter"
+	"maps"
+	"slices"
 	"strings"
 )
 
@@ -11,11 +13,11 @@ const separator = "\x00"
 // Labels are names and values by turns, each followed by the separator. That takes a fraction of a map's memory.
 type Labels string
 
-// PackedLabels returns the record's labels in memory of their own.
+// PackedLabels returns the record's labels in order, and in memory of their own.
 func (r *Record) PackedLabels() Labels {
 	var parts []string
-	for name, value := range r.Labels {
-		parts = append(parts, name, separator, value, separator)
+	for _, name := range slices.Sorted(maps.Keys(r.Labels)) {
+		parts = append(parts, name, separator, r.Labels[name], separator)
 	}
 	return Labels(strings.Join(parts, ""))
 }

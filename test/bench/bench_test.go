@@ -59,7 +59,7 @@ func BenchmarkRelay(tb *testing.B) {
 		run  func()
 	}{
 		{"updates", b.updates}, {"latency", b.latency}, {"pods", b.podList}, {"rejoin", b.rejoin}, {"burst", b.burst}, {"watchers", b.manyWatchers},
-		{"listeners", b.listeners}, {"fanout", b.fanOut}, {"fleet", b.fleet}, {"tenfold", b.tenfold}, {"large", b.large}, {"idle", finishIdle},
+		{"listeners", b.listeners}, {"fanout", b.fanOut}, {"fleet", b.fleet}, {"tenfold", b.tenfold}, {"large", b.large}, {"secrets", b.secrets}, {"idle", finishIdle},
 	} {
 		if regexp.MustCompile(*only).MatchString(part.name) {
 			b.say("Measuring: " + part.name)

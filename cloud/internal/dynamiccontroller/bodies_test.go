@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/metarelay/metarelay/cloud/internal/collection"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
@@ -50,6 +51,29 @@ func TestOnlyWantedBodiesAreKeptAndOnlyForAWhile(t *testing.T) {
 		r.expectKept("s0")
 		r.expectMetric("body_lists_total", 2)
 		r.expectMetric("relists_total", 0)
+	})
+}
+
+func TestHistoryHasPatchesInPlaceOfLargeBodiesAndStillReplays(t *testing.T) {
+	inBubble(t, func(r *rig) {
+		v := r.named("s0").subscribe()
+		r.pass(time.Second)
+		v.close()
+		for i := range 4 {
+			r.putMany(1, largeBody+i)
+		}
+		r.pass(time.Second)
+		v.subscribe()
+		r.pass(time.Second)
+		v.expectFrames("Snapshot Commit Live Put Patch Patch Patch Live")
+		h := r.center.readyHandler(collection.Target{GVR: secretsGVR})
+		if err := h.do(func() {
+			if h.history.bytes > 2*largeBody {
+				t.Errorf("the history has %d bytes, and needs only the first body", h.history.bytes)
+			}
+		}); err != nil {
+			t.Error(err)
+		}
 	})
 }
 
@@ -151,7 +175,7 @@ func TestViewsPassOnlyThroughTheClustersStatesAndEndAtItsPresent(t *testing.T) {
 					return time.Duration(rapid.Int64Range(0, int64(most)).Draw(t, "wait"))
 				}
 				someView := func() *view { return views[rapid.IntRange(0, len(views)-1).Draw(t, "view")] }
-				put := func() { r.api.put(secret{pick(names), pick(labels), pick(labels), 50}) }
+				put := func() { r.api.put(secret{pick(names), pick(labels), pick(labels), rapid.SampledFrom([]int{50, 50, largeBody}).Draw(t, "size")}) }
 				steps := []func(){
 					put, put, put,
 					func() { r.api.remove(pick(names)) },

@@ -1,6 +1,7 @@
 package dynamiccontroller
 
 import (
+	"bytes"
 	"strings"
 	"time"
 
@@ -40,6 +41,8 @@ type entry struct {
 type kept struct {
 	json           [forms][]byte
 	metadataDigest protocol.Digest
+	// replayed says that the history needs the whole object to tell of the event that brought it.
+	replayed bool
 }
 
 // body is an object in one form. Without json, the digest of its metadata is unknown too.
@@ -68,6 +71,11 @@ func (e *entry) in(m *selector.Matcher) bool {
 	object := selector.Object{Node: e.node, JSON: e.fields}
 	object.Namespace, object.Name = e.names()
 	return m.MatchesFields(&object)
+}
+
+// selectedAs says that no scope can tell two versions of an object apart.
+func (e *entry) selectedAs(other *entry) bool {
+	return e.node == other.node && e.labels == other.labels && bytes.Equal(e.fields, other.fields)
 }
 
 func (e *entry) has(f form) bool { return e.kept != nil && e.kept.json[f] != nil }

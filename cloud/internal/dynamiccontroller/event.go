@@ -11,8 +11,8 @@ type event struct {
 	version  uint64
 	// shared says that other events have the same version.
 	shared bool
-	// replaced is the size of the bodies that old had.
-	replaced int
+	// bytes is what the history counts for it.
+	bytes int
 	// The frames are made on first use, once for all nodes.
 	frames *[forms][effects]protocol.Encoded
 }
@@ -42,7 +42,26 @@ func (e *event) effectOn(m *selector.Matcher) effect {
 
 // told says whether enough has been kept to tell a node of the event.
 func (e *event) told(in form, f effect) bool {
+	if e.frames != nil && e.frames[in][f] != nil && in == wholeObjects {
+		return true
+	}
 	return (f == left || e.new.has(in)) && (f == entered || in == wholeObjects || e.old.has(in))
+}
+
+// largeBody is the size from which the history has a patch in place of a body.
+const largeBody = 16 << 10
+
+// compact lets go of a large body that the event replaces, unless a replay may need that whole.
+func (e *event) compact() {
+	if e.new != nil && e.new.has(wholeObjects) {
+		e.new.kept.replayed = e.old == nil || !e.old.selectedAs(e.new) || e.new.sizes[wholeObjects] < largeBody
+		if !e.new.kept.replayed {
+			e.bytes += len(e.frame(wholeObjects, changed))
+		}
+	}
+	if e.old != nil && e.old.has(wholeObjects) && !e.old.kept.replayed && e.old.sizes[wholeObjects] >= largeBody {
+		e.old.keepOnly(formSet{metadataOnly: true})
+	}
 }
 
 // shift is what the event adds to the digest of a scope on which it has this effect.

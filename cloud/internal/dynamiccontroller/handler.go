@@ -184,8 +184,8 @@ func (h *CommonResourceEventHandler) applyEvent(s *informer.Step, shared bool, d
 	h.version = s.Version
 	h.lastChange.Store(s.Version)
 	h.objects.replace(e.old, e.new)
-	h.history.add(e)
 	h.listeners.fanOut(e, deliver)
+	h.history.add(e)
 	h.metrics.events.Inc()
 	h.metrics.lag.Observe(time.Since(s.At).Seconds())
 }

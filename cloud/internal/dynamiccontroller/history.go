@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// A handler's history keeps this many events, or this many bytes of replaced bodies.
+	// A handler's history keeps this many events, or this many bytes of replaced bodies and of patches.
 	historyEvents = 16384
 	historyBytes  = 32 << 20
 	// cheapReplay is a replay too small to be worth a comparison's round trip.
@@ -23,12 +23,13 @@ type history struct {
 }
 
 func (h *history) add(e *event) {
-	e.replaced = e.old.keptBytes()
+	e.compact()
+	e.bytes += e.old.keptBytes()
 	h.events = append(h.events, e)
-	h.bytes += e.replaced
+	h.bytes += e.bytes
 	for len(h.events) > historyEvents || h.bytes > historyBytes {
 		h.floor = h.events[0].version
-		h.bytes -= h.events[0].replaced
+		h.bytes -= h.events[0].bytes
 		h.events[0], h.events = nil, h.events[1:]
 	}
 }
@@ -36,14 +37,18 @@ func (h *history) add(e *event) {
 // keepOnly lets go of the bodies that are not wanted, and of the frames that were made of them.
 func (h *history) keepOnly(wanted func(*entry) formSet) {
 	for _, e := range h.events {
+		before := e.old.keptBytes()
 		for _, side := range [...]*entry{e.old, e.new} {
 			if side.keptBytes() > 0 {
 				side.keepOnly(wanted(side))
 			}
 		}
-		e.frames = nil
-		h.bytes += e.old.keptBytes() - e.replaced
-		e.replaced = e.old.keptBytes()
+		freed := before - e.old.keptBytes()
+		if e.frames != nil && (e.new == nil || !wanted(e.new)[wholeObjects]) {
+			e.frames, freed = nil, e.bytes-e.old.keptBytes()
+		}
+		e.bytes -= freed
+		h.bytes -= freed
 	}
 }
 

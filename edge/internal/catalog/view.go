@@ -36,6 +36,8 @@ type view struct {
 	replica  *mirror.Replica
 	// held keeps it awake for good.
 	held bool
+	// markedBefore says that it missed writes when the node started. A mark is saved when it is made, so its version may have been higher.
+	markedBefore bool
 
 	// checkAt is when its next resync is due, in Unix nanoseconds.
 	checkAt atomic.Int64
@@ -64,6 +66,7 @@ func (c *Catalog) newView(scope *selector.Selector, disk *store.View) *view {
 	for _, held := range c.options.Held {
 		v.held = v.held || v.is(held, false)
 	}
+	v.markedBefore = len(disk.Record().Missed) > 0
 	v.postponeCheck()
 	return v
 }
@@ -72,9 +75,12 @@ func (v *view) is(scope *selector.Selector, metadata bool) bool {
 	return v.metadata == metadata && v.scope.Scope() == scope.Scope()
 }
 
-// needsPresent says that the view has no state yet, and must not start from that of a cloud which lags.
+// needsPresent says that the view must not take the state of a cloud which lags, and cannot name a floor.
 func (v *view) needsPresent() bool {
-	return !v.stored() && (v.askedForLatest.Load() || v.catalog.unheld.needsPresent(v.scope.GVR().GroupResource()))
+	if v.stored() {
+		return v.markedBefore && len(v.record().Missed) > 0
+	}
+	return v.askedForLatest.Load() || v.catalog.unheld.needsPresent(v.scope.GVR().GroupResource())
 }
 
 func (v *view) postponeCheck() {

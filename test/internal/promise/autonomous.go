@@ -20,6 +20,8 @@ const (
 	cheapRefresh = 2 << 10
 	// smallCollection is what a table may fetch to have it offline.
 	smallCollection = 200_000
+	// resyncTime is how long the cloud may take to follow the cluster again after a fault.
+	resyncTime = 10 * time.Second
 	// openTime is how long a view may take to open after a forwarded answer.
 	openTime = 2 * time.Second
 )
@@ -124,7 +126,7 @@ func (o *oracle) costly(last Read, w Write) bool {
 }
 
 // outrun: the apiserver may have given an answer that the view has not reached. That happens with
-// --consistent-reads, and when a read has waited in vain for a view that misses a write.
+// --consistent-reads, when a read has waited in vain for a view that misses a write, and while the cloud cannot follow the cluster.
 func (o *oracle) outrun(last, r Read) bool {
 	const forwardedAfter = time.Second
 	return slices.ContainsFunc(o.Reads, func(other Read) bool {
@@ -137,6 +139,17 @@ func (o *oracle) outrun(last, r Read) bool {
 			return other.Forwarded || died || other.length() >= forwardedAfter
 		}
 		glance := other.Form == Table || other.Limit > 0
-		return (other.Forwarded || died) && !glance && other.length() >= viewPatience
+		unsynced := o.clusterFaultTime(Span{other.Start - resyncTime, other.End}) > 0
+		return (other.Forwarded || died) && (unsynced || !glance && other.length() >= viewPatience)
 	})
+}
+
+// clusterFaultTime is how much of a span faults of the cloud or the cluster have taken.
+func (o *oracle) clusterFaultTime(within Span) (total time.Duration) {
+	for _, f := range o.Faults {
+		if f.Node == "" && f.overlaps(within) {
+			total += min(f.End, within.End) - max(f.Start, within.Start)
+		}
+	}
+	return total
 }

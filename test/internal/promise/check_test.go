@@ -95,6 +95,11 @@ var breaks = []struct {
 		w := h.firstWatch(withBookmarks)
 		w.Events, w.Left = append(w.Events[:2], errorEvent(http.StatusGone, 101)), false
 	}},
+	{"Convergent", "closes a watch", "410 after a short fault of the cluster", func(h *History) {
+		w := h.firstWatch(withBookmarks)
+		w.Events, w.Left = append(w.Events[:2], errorEvent(http.StatusGone, 101)), false
+		h.Faults = append(h.Faults, Fault{Span: span(90, 100)})
+	}},
 	{"Convergent", "does not catch up", "no catching up", func(h *History) { h.rewatch(watching(4, 12.02, 130)) }},
 
 	{"Isolated", "reach a bystander", "a starved bystander", func(h *History) { h.firstWatch(sheltered).Events[5].At = at(101) }},

@@ -88,11 +88,17 @@ func (in *informer) checkStaysOpen(broken report) {
 			in.take(w, i)
 		}
 		// A watch that the apiserver serves cannot outlast an outage.
-		excused := w.Left || w.Forwarded || w.refused() || w.expired() && !in.onView
+		excused := w.Left || w.Forwarded || w.refused() || w.expired() && (!in.onView || in.diverted(w))
 		if w.Code == http.StatusOK && !excused && !in.killed(in.List.Node, w.Span) {
 			broken("a running node closes a watch", in.List.Query, w.End, fmt.Sprintf("from %d, after %v", w.From, w.Events[max(len(w.Events)-3, 0):]))
 		}
 	}
+}
+
+// diverted says that the cloud may have been unable to follow the cluster for so long that the watch turned to the apiserver.
+func (in *informer) diverted(w *Watch) bool {
+	const briefTrouble = 15 * time.Second
+	return in.clusterFaultTime(Span{w.End - 2*time.Minute, w.End}) >= briefTrouble
 }
 
 // settling is a time by which watchers must have the state at a version.
