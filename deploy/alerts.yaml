@@ -32,6 +32,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Another machine uses a node's name, and is turned away. `metarelay-cloud node list` shows which."
+      - alert: MetarelayResourceNotFollowed
+        expr: sum by (resource, cause) (metarelay_cloud_unsynced_informers) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The cloud cannot follow {{ $labels.resource }} ({{ $labels.cause }}), so nodes cannot hold it for an outage. Its log has the apiserver's error."
       - alert: MetarelayReviewsLate
         expr: metarelay_cloud_oldest_review_seconds > 60
         for: 5m

@@ -137,10 +137,8 @@ type Live struct {
 // still answer its readers. The stream stays open, and a Live ends this.
 type Unsynced struct {
 	Cause string `cbor:"1,keyasint"`
-	// Lag is as in Live, for a view that was live.
-	Lag uint32 `cbor:"2,keyasint,omitempty"`
 	// Brief says that the cloud expects to go on soon, so that open watches need not turn to the apiserver.
-	Brief bool `cbor:"3,keyasint,omitempty"`
+	Brief bool `cbor:"2,keyasint,omitempty"`
 }
 
 // Error returns the cause.

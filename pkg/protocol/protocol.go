@@ -18,8 +18,8 @@
 // After a Request with More, or one whose Response has status 101, the node sends Body too,
 // and the cloud returns Credit for that.
 //
-// A change is Put, Patch, Remove or Progress. Unsynced may come between those, and
-// before a Snapshot. NoticeStream is always open: it has ClusterState, Signer,
+// A change is Put, Patch, Remove or Progress. Unsynced may come at any point
+// before Live. NoticeStream is always open: it has ClusterState, Signer,
 // Documents and Renewal from the cloud, and Message and Receipt in both directions.
 package protocol
 

@@ -36,7 +36,7 @@ var frames = []Frame{
 	&Certificate{Signer: 1}, &Certify{Current: []byte{1}},
 	&Subscribe{Metadata: true, OfferFrom: 1, MaxReplay: 2}, &Offer{1, 2, 3, 4}, &Accept{}, &Live{Lag: 1}, &Remove{More: true},
 	&Confirm{scope, []byte{1}}, &Confirmed{1, true}, &Request{Narrow: true}, &Commit{Lag: 1},
-	&Subscribe{Patient: true, Warnings: true}, &Unsynced{"c", 1, true}, &Resource{Warnings: []string{"w"}},
+	&Subscribe{Patient: true, Warnings: true}, &Unsynced{"c", true}, &Resource{Warnings: []string{"w"}},
 	&Request{Upgrade: "u", More: true, Length: 1}, &Body{Trailer: map[string][]string{"A": {"b"}}}, &Credit{End: true},
 }
 

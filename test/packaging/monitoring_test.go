@@ -59,13 +59,19 @@ func TestDashboardAndAlertsQueryWhatPrometheusScrapes(t *testing.T) {
 	for _, panel := range panels {
 		awaitSeries(panel.Str)
 	}
+	// This metric has series only while something is wrong, which is brought about below.
+	const unsynced = "metarelay_cloud_unsynced_informers"
 	// A rule has no result while all is well, so its parts are looked for.
 	for _, rule := range rules {
 		for _, series := range regexp.MustCompile(`metarelay_\w+(\{.*?\})?`).FindAllString(rule.Str, -1) {
-			awaitSeries(series)
+			if series != unsynced {
+				awaitSeries(series)
+			}
 		}
 		s.Until("no cause for "+rule.Str, func() bool { return query(rule.Str).Get("#").Int() == 0 })
 	}
 	s.Cut(edge)
 	awaitSeries(`ALERTS{alertname="MetarelayLinkDown"}`)
+	s.Plane.APIServer.Kill()
+	awaitSeries(`ALERTS{alertname="MetarelayResourceNotFollowed",cause="unreachable"}`)
 }

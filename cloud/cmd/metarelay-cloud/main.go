@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +13,13 @@ import (
 	"github.com/metarelay/metarelay/pkg/messagelayer"
 )
 
+// gcPercent is below Go's default because much of the heap is objects' JSON, which costs a collection nothing.
+const gcPercent = 50
+
 func main() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	config := cloud.DefaultConfig()
 	os.Exit(command.Main(newCommand(&config), &config))
 }

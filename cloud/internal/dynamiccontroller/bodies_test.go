@@ -175,7 +175,9 @@ func TestViewsPassOnlyThroughTheClustersStatesAndEndAtItsPresent(t *testing.T) {
 					return time.Duration(rapid.Int64Range(0, int64(most)).Draw(t, "wait"))
 				}
 				someView := func() *view { return views[rapid.IntRange(0, len(views)-1).Draw(t, "view")] }
-				put := func() { r.api.put(secret{pick(names), pick(labels), pick(labels), rapid.SampledFrom([]int{50, 50, largeBody}).Draw(t, "size")}) }
+				put := func() {
+					r.api.put(secret{pick(names), pick(labels), pick(labels), rapid.SampledFrom([]int{50, 50, largeBody}).Draw(t, "size")})
+				}
 				steps := []func(){
 					put, put, put,
 					func() { r.api.remove(pick(names)) },

@@ -167,7 +167,7 @@ func (c *call) serve() {
 		err = apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit for the URI and the headers is %d", maxHeader))
 	case (reads || c.r.Method == http.MethodHead) && isHealthPath(c.r.URL.Path):
 		c.health()
-	case c.impersonates():
+	case c.impersonates() && reads:
 		err = c.forward(nil)
 	case !reads:
 		err = c.write()

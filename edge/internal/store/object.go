@@ -17,7 +17,7 @@ const objectOverhead = 144
 type Object struct {
 	// Key is namespace/name, or the name alone.
 	Key, UID, Node string
-	Labels         Labels
+	Labels         record.Labels
 	Version        uint64
 	// Digest and Size are those of the body, which is the apiserver's JSON.
 	Digest protocol.Digest
@@ -29,11 +29,7 @@ type Object struct {
 
 // ObjectOf describes a record. The result does not keep the record's JSON alive.
 func ObjectOf(r *record.Record) *Object {
-	var labels strings.Builder
-	for name, value := range r.Labels {
-		labels.WriteString(name + separator + value + separator)
-	}
-	o := Object{Key: r.Key, UID: r.UID, Node: r.Node, Labels: Labels(labels.String()), Version: r.Version, Digest: r.Digest, Size: r.Size()}
+	o := Object{Key: r.Key, UID: r.UID, Node: r.Node, Labels: r.PackedLabels(), Version: r.Version, Digest: r.Digest, Size: r.Size()}
 	packed, _ := decodeObject(o.encode()) // it has just been encoded
 	return packed
 }
@@ -81,37 +77,6 @@ func decodeObject(encoded []byte) (*Object, error) {
 	if size := uint64(len(text)); key > size || uid > size-key || node > size-key-uid {
 		return nil, seal.ErrDamaged
 	}
-	o.Key, o.UID, o.Node, o.Labels = text[:key], text[key:][:uid], text[key+uid:][:node], Labels(text[key+uid+node:])
+	o.Key, o.UID, o.Node, o.Labels = text[:key], text[key:][:uid], text[key+uid:][:node], record.Labels(text[key+uid+node:])
 	return o, nil
-}
-
-// separator cannot be part of a label's name or value.
-const separator = "\x00"
-
-// Labels are names and values by turns, each followed by the separator. That takes a fraction of a map's memory.
-type Labels string
-
-// Lookup implements labels.Labels.
-func (l Labels) Lookup(label string) (value string, exists bool) {
-	for rest := string(l); rest != ""; {
-		var name string
-		name, rest, _ = strings.Cut(rest, separator)
-		value, rest, _ = strings.Cut(rest, separator)
-		if name == label {
-			return value, true
-		}
-	}
-	return "", false
-}
-
-// Has implements labels.Labels.
-func (l Labels) Has(label string) bool {
-	_, exists := l.Lookup(label)
-	return exists
-}
-
-// Get implements labels.Labels.
-func (l Labels) Get(label string) string {
-	value, _ := l.Lookup(label)
-	return value
 }
