@@ -3,8 +3,10 @@
 package core
 
 import (
+	"bytes"
 	"encoding/base64"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -279,4 +281,25 @@ func TestAPIThatIgnoresSendInitialEventsIsListed(t *testing.T) {
 	s.ExpectEvents(watch, "ADDED b")
 	s.Cut(edge)
 	s.ExpectNames(edge.API, s.Path("configmaps"), "a b")
+}
+
+func TestRightSurvivesReviewsThatAreLostAtANewReplica(t *testing.T) {
+	s, g, cloud, edge := newGatedRelay(t)
+	watch := follow(s, edge.API, s.Path("configmaps"))
+	var lost atomic.Int32
+	g.meddle(func(w http.ResponseWriter, r *http.Request) bool {
+		body, _ := io.ReadAll(r.Body) // the apiserver refuses a part
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if !strings.HasSuffix(r.URL.Path, "/subjectaccessreviews") || !bytes.Contains(body, []byte("list")) && !bytes.Contains(body, []byte("watch")) {
+			return false
+		}
+		lost.Add(1)
+		w.WriteHeader(http.StatusBadGateway)
+		return true
+	})
+	s.Crash(cloud.Process)
+	s.Until("reviews to be lost twice over, or the watch to end", func() bool { return lost.Load() >= 8 || watch.Ended() })
+	g.stopMeddling()
+	s.ConfigMap("a")
+	s.ExpectEvents(watch, "ADDED a")
 }

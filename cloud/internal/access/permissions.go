@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -70,11 +71,11 @@ func (all answers) given(fromRBAC []string) answers {
 	return settled
 }
 
-// open returns the verbs that have no answer, and why.
-func (all answers) open() (verbs []string, why error) {
+// possible returns the verbs that have not been refused, and why any of them has no answer. A "yes" to get may count only beside such a one.
+func (all answers) possible() (verbs []string, why error) {
 	for verb, answer := range all {
-		if answer.err != nil {
-			verbs, why = append(verbs, verb), answer.err
+		if answer.allowed || answer.err != nil {
+			verbs, why = append(verbs, verb), cmp.Or(why, answer.err)
 		}
 	}
 	return verbs, why

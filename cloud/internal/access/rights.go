@@ -66,7 +66,7 @@ func (all *rights) hold(scope *selector.Selector, enough func([]string) bool, h 
 		answers := all.decisions.decideAll(h.stream.Context(), u, readVerbs, scope)
 		all.update(held.key, answers, epoch)
 		sure := all.verbsOf(held)
-		if open, err := answers.given(h.claims.FromRBAC).open(); !enough(sure) && enough(append(sure, open...)) {
+		if possible, err := answers.given(h.claims.FromRBAC).possible(); err != nil && !enough(sure) && enough(append(sure, possible...)) {
 			leave()
 			return err
 		}

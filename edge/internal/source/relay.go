@@ -48,7 +48,7 @@ func (r *Router) watch(ctx context.Context, read *Read) (*Answer, error) {
 	began := time.Now()
 	leg, err := r.onNode(read).Watch(ctx, &w.read)
 	if err == nil && read.Initial && r.doubts(leg, began) && w.diverts(leg) {
-		if theirs, err := answerOf(r.Upstream.begin(ctx, read.Request)); err == nil {
+		if theirs, err := answerOf(r.Upstream.begin(ctx, read.Request.asWatch())); err == nil {
 			leg.Close()
 			return theirs, nil
 		}

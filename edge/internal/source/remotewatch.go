@@ -38,8 +38,7 @@ type remoteEvent struct {
 func ownRequest(read *Read, query url.Values) *Request {
 	maps.Copy(query, read.Scope.Query())
 	request := *read.Request
-	// The caller's other headers may ask for an answer that the node cannot read.
-	request.Header = http.Header{"Accept": request.Header["Accept"], "User-Agent": request.Header["User-Agent"]}
+	request.Header = maps.Clone(request.Header)
 	switch read.Form {
 	case WholeObjects:
 		request.Header["Accept"] = []string{runtime.ContentTypeJSON}

@@ -150,5 +150,8 @@ func (u *Upstream) List(ctx context.Context, read *Read) (*Answer, error) { retu
 
 // Watch implements Source. Such a watch ends with the link.
 func (u *Upstream) Watch(ctx context.Context, read *Read) (*Answer, error) {
-	return answerOf(u.Send(ctx, cmp.Or(read.Request.Upgrading, read.Request)))
+	return answerOf(u.Send(ctx, read.Request.asWatch()))
 }
+
+// asWatch is the request whose answer can be passed on to a watch's client.
+func (r *Request) asWatch() *Request { return cmp.Or(r.Upgrading, r) }
