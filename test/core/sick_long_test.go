@@ -271,6 +271,8 @@ func TestAPIThatIgnoresSendInitialEventsIsListed(t *testing.T) {
 		if query.Has("sendInitialEvents") {
 			query.Del("sendInitialEvents")
 			query.Del("resourceVersionMatch")
+			// With bookmarks, the apiserver would mark the end of the first state all the same.
+			query.Del("allowWatchBookmarks")
 			r.URL.RawQuery = query.Encode()
 		}
 		return false
