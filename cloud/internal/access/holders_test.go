@@ -70,7 +70,7 @@ func newFixture(t *testing.T) *fixture {
 	center := dynamiccontroller.NewHandlerCenter(kube, reach.Limits{}, hub.Send, 0, prometheus.NewRegistry())
 	f.Reviewer = NewReviewer(Options{Cluster: kube, Center: center, Key: func() []byte { return []byte("key") }, Registry: prometheus.NewRegistry()})
 	scope, _ := selector.Parse(services)
-	f.streams = exchange.New(hub, func(s *exchange.Stream, opening protocol.Frame) error {
+	f.streams = exchange.New(hub.Send, func(s *exchange.Stream, opening protocol.Frame) error {
 		result, _ := f.results.LoadAndDelete(s.Stream)
 		err := f.Admit(s, opening.(*protocol.Subscribe).Grant, scope) //nolint:forcetypeassert // nothing else is sent
 		result.(chan error) <- err                                    //nolint:forcetypeassert // likewise
