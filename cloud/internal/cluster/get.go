@@ -16,11 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-const (
-	maxStatus = 64 << 10
-	// maxRetryAfter keeps one odd answer from stopping a job for days.
-	maxRetryAfter = 10 * time.Minute
-)
+const maxStatus = 64 << 10
 
 // Call is a GET. Without Accept, it asks for JSON.
 type Call struct {
@@ -87,15 +83,4 @@ func parseRetryAfter(text string) time.Duration {
 	}
 	seconds, _ := strconv.ParseInt(text, 10, 32) // no number is no wait
 	return time.Duration(seconds) * time.Second
-}
-
-// RetryAfter is how long an error of the apiserver's asks its client to wait. It is 0 unless that is a 429 or has a Retry-After.
-func RetryAfter(err error) time.Duration {
-	if seconds, _ := apierrors.SuggestsClientDelay(err); seconds > 0 {
-		return min(time.Duration(seconds)*time.Second, maxRetryAfter)
-	}
-	if apierrors.IsTooManyRequests(err) {
-		return time.Second
-	}
-	return 0
 }

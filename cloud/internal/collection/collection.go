@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"path"
 	"strconv"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -30,15 +29,10 @@ type Target struct {
 
 // Collection is the objects of a target.
 type Collection struct {
-	// Fixed.
 	Target
-	cluster *cluster.Cluster
-	limits  reach.Limits
-
-	mu sync.Mutex
-	// throttled is the answer that has asked for no call before notBefore.
-	throttled error
-	notBefore time.Time
+	cluster  *cluster.Cluster
+	limits   reach.Limits
+	throttle cluster.Throttle
 }
 
 // New makes no call.
@@ -48,45 +42,26 @@ func New(c *cluster.Cluster, limits reach.Limits, target Target) *Collection {
 
 // ThrottledFor is the time for which every call fails at once, with the answer that asked for that.
 func (c *Collection) ThrottledFor() time.Duration {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return max(time.Until(c.notBefore), 0)
-}
-
-func (c *Collection) mayCall() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if time.Now().Before(c.notBefore) {
-		return c.throttled
-	}
-	return nil
-}
-
-// heed returns the error that it is given.
-func (c *Collection) heed(err error) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	// An apiserver whose cache lags asks for a wait too, but that concerns the one version.
-	if wait := cluster.RetryAfter(err); wait > 0 && !apierrors.IsTimeout(err) && time.Until(c.notBefore) < wait {
-		c.throttled, c.notBefore = err, time.Now().Add(wait)
-	}
-	return err
+	left, _ := c.throttle.Left()
+	return left
 }
 
 func (c *Collection) open(ctx context.Context, call cluster.Call) (*http.Response, error) {
-	if err := c.mayCall(); err != nil {
+	if _, err := c.throttle.Left(); err != nil {
 		return nil, err
 	}
 	response, err := c.cluster.Open(ctx, call)
-	return response, c.heed(err)
+	c.throttle.Note(err)
+	return response, err
 }
 
 func (c *Collection) read(ctx context.Context, call cluster.Call, limit int64) ([]byte, http.Header, error) {
-	if err := c.mayCall(); err != nil {
+	if _, err := c.throttle.Left(); err != nil {
 		return nil, nil, err
 	}
 	body, header, err := c.cluster.Read(ctx, call, limit)
-	return body, header, c.heed(err)
+	c.throttle.Note(err)
+	return body, header, err
 }
 
 func (c *Collection) get(ctx context.Context, path string, query url.Values, limit int64) ([]byte, error) {

@@ -73,7 +73,8 @@ func (w *Watch) Next() (e Event, err error) {
 		if err := json.Unmarshal([]byte(object.Raw), &failure.ErrStatus); err != nil {
 			return e, fmt.Errorf("the watch has an event of type %q: %w", e.Type, err)
 		}
-		return e, w.collection.heed(failure)
+		w.collection.throttle.Note(failure)
+		return e, failure
 	}
 }
 

@@ -19,7 +19,7 @@ type getter func(ctx context.Context, path, contentType string) (protocol.Docume
 type fetcher struct {
 	ready    func(context.Context) error
 	get      getter
-	throttle throttle
+	throttle cluster.Throttle
 	leaves   *leaves
 	readers  *readers
 }
@@ -40,7 +40,7 @@ func assembleFetcher(ready func(context.Context) error, get getter, r *readers) 
 
 // mayRead fails while the apiserver wants fewer requests, and while it starts, as it then lists only some of its resources.
 func (f *fetcher) mayRead(ctx context.Context) error {
-	if err := f.throttle.check(); err != nil {
+	if _, err := f.throttle.Left(); err != nil {
 		return err
 	}
 	return f.ready(ctx)
@@ -56,7 +56,7 @@ func (f *fetcher) fetch(ctx context.Context) (map[uint64]protocol.Document, erro
 		err = f.leaves.follow(ctx, listingsIn(all))
 	}
 	if err != nil {
-		f.throttle.note(err)
+		f.throttle.Note(err)
 		return nil, err
 	}
 	all = append(all, f.leaves.documents()...)

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -53,7 +54,7 @@ func (l *leaf) record(began time.Time, body []byte, err error) {
 		l.body, l.strikes, l.dueAt = body, 0, began.Add(maxAge)
 		return
 	}
-	pause := pauseAfter(err)
+	pause := cluster.RetryAfter(err)
 	if l.strikes > 0 {
 		pause = max(pause, retryAfter)
 	}

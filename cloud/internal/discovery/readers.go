@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
+	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/internal/issuer"
 )
 
@@ -24,7 +25,7 @@ type verdict struct {
 type readers struct {
 	// Fixed.
 	allows   func(context.Context, issuer.Access) (bool, error)
-	throttle throttle
+	throttle cluster.Throttle
 	first    sync.Once
 
 	mu       sync.Mutex
@@ -72,13 +73,14 @@ func (r *readers) run(ctx context.Context) error {
 // askDue leaves a verdict as it was if the apiserver cannot say. No two calls overlap, so it reads without the lock.
 func (r *readers) askDue(ctx context.Context) {
 	for i, v := range r.verdicts {
-		if time.Now().Before(v.dueAt) || ctx.Err() != nil || r.throttle.check() != nil {
+		pause, _ := r.throttle.Left()
+		if time.Now().Before(v.dueAt) || ctx.Err() != nil || pause > 0 {
 			continue
 		}
 		allowed, err := r.allows(ctx, v.access)
 		if err != nil {
 			klog.V(1).InfoS("Cannot find out who may read the issuer's documents", "path", v.access.Path, "group", v.access.Class, "err", err)
-			r.throttle.note(err)
+			r.throttle.Note(err)
 			continue
 		}
 		v.allowed, v.dueAt = allowed, time.Now().Add(askRefusedEvery)

@@ -128,6 +128,8 @@ func (a *apiserver) count(texts ...string) (calls int) {
 func (a *apiserver) RoundTrip(r *http.Request) (*http.Response, error) {
 	w := httptest.NewRecorder()
 	if !strings.HasSuffix(r.URL.Path, "/secrets") {
+		// As over a network, the subscriber that caused the call has had its turn before the answer comes.
+		time.Sleep(time.Microsecond)
 		fmt.Fprint(w, `{"resources":[{"name":"secrets","kind":"Secret","namespaced":true,"verbs":["list","watch"]}]}`)
 		return w.Result(), nil
 	}

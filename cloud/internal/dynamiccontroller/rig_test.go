@@ -213,7 +213,7 @@ func (v *view) take(frame protocol.Frame) error {
 }
 
 func (v *view) onSnapshot(s *protocol.Snapshot) {
-	v.staged = maps.Clone(v.objects)
+	v.staged, v.unsynced = maps.Clone(v.objects), nil
 	if !s.Compare {
 		return
 	}

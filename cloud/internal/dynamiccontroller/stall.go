@@ -21,9 +21,12 @@ const (
 
 // stall is what has been done for a node that waits.
 type stall struct {
-	seeded bool
-	told   protocol.Unsynced
+	seeded, lacksBodies bool
+	told                protocol.Unsynced
 }
+
+// forget is for when a snapshot begins, which ends the node's Unsynced.
+func (s *stall) forget() { s.told = protocol.Unsynced{} }
 
 // awaitHandler returns the resource's handler once that is current. Meanwhile it gives the node what it can.
 func (s *subscription) awaitHandler(ctx context.Context) (*CommonResourceEventHandler, error) {
@@ -96,6 +99,7 @@ func (s *subscription) seed(ctx context.Context) error {
 	}
 	err := s.sendListed(ctx, s.slot.collection, s.selector, maxSeed)
 	if err == nil {
+		s.stall.forget()
 		s.present = false
 		s.slot.wants.makeFirm(s.want)
 	}

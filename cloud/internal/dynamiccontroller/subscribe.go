@@ -135,11 +135,27 @@ func (s *subscription) catchUp(ctx context.Context, h *CommonResourceEventHandle
 			}
 			return nil
 		}
-		if err := s.send(present, func() (*snapshot, error) { return h.complete(l) }); err != nil {
+		if err := s.sendFrom(h, l, present); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// sendFrom begins no snapshot again until the bodies are there that the last one failed for.
+func (s *subscription) sendFrom(h *CommonResourceEventHandler, l *SelectorListener, present *snapshot) (err error) {
+	complete := func() (*snapshot, error) {
+		whole, err := h.complete(l)
+		s.stall.lacksBodies = err != nil
+		return whole, err
+	}
+	if s.stall.lacksBodies {
+		if present, err = complete(); err != nil {
+			return err
+		}
+	}
+	s.stall.forget()
+	return s.send(present, complete)
 }
 
 func (s *subscription) answerPolls(h *CommonResourceEventHandler, l *SelectorListener) {

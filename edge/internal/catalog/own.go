@@ -160,8 +160,8 @@ func (o *opening) readAfter(own *view, out outcome) (*Reader, error) {
 	switch cause := cmp.Or(problem, out.impatience, errSlow); {
 	case len(all) > 0:
 		return nil, notHeld(fmt.Errorf("%w, and %w", ErrBehind, cause))
-	case problem != nil:
-		return nil, notHeld(problem)
+	case problem != nil || online && !out.Staging:
+		return nil, notHeld(cause)
 	default:
 		return nil, cause
 	}

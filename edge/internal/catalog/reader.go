@@ -77,10 +77,16 @@ func (r *Reader) Followed() bool { return r.mirror != nil }
 
 // Unsynced returns the cloud's word that it cannot keep the scope current, or nil.
 func (r *Reader) Unsynced() *protocol.Unsynced {
-	if m := cmp.Or(r.own, r.mirror); m != nil {
-		return m.Status().Unsynced()
+	m := cmp.Or(r.own, r.mirror)
+	if m == nil {
+		return nil
 	}
-	return nil
+	s := m.Status()
+	// Such a refusal says as much, though not whether a watch would fare better at the apiserver.
+	if protocol.Unavailable.Is(s.Problem) || protocol.TooMany.Is(s.Problem) {
+		return &protocol.Unsynced{Cause: s.Problem.Error(), Brief: true}
+	}
+	return s.Unsynced()
 }
 
 // Age must be asked before the snapshot that it is to describe.

@@ -112,7 +112,7 @@ func Step(s State, in Input) (State, Action) {
 		s.Phase, s.Once, s.Polling = Subscribed, !s.Follow, false
 		return s, Subscribe
 	case SnapshotBegan:
-		s.Phase, s.Problem = Receiving, s.lastingProblem()
+		return s.resync(Receiving), Nothing
 	case Committed:
 		s.Saved, s.Heard = max(s.Saved, in.Version), max(s.Heard, in.Version)
 	case Restored:
@@ -123,7 +123,7 @@ func Step(s State, in Input) (State, Action) {
 	case Reported:
 		return s.reported(in.Version)
 	case Interrupted:
-		s.Phase, s.Problem = Pausing, s.lastingProblem()
+		return s.resync(Pausing), Nothing
 	case Failed, GaveUp, Unsynced:
 		return s.failed(in), Nothing
 	case PauseOver:
@@ -209,12 +209,13 @@ func (s State) Unsynced() *protocol.Unsynced {
 	return unsynced
 }
 
-// lastingProblem leaves out that word, which ends with its stream and with the first sign of a catch-up.
-func (s State) lastingProblem() error {
+// resync drops that word, which ends with its stream and with the first sign of a catch-up.
+func (s State) resync(next Phase) State {
+	s.Phase = next
 	if s.Unsynced() != nil {
-		return nil
+		s.Problem = nil
 	}
-	return s.Problem
+	return s
 }
 
 // streams says whether the phase has an open stream.
