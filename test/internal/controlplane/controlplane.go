@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -49,8 +50,13 @@ func Start(ctx context.Context, dir string, say tools.Say, apiserverFlags ...str
 	return StartWith(ctx, dir, say, Options{Shape: Shape(os.Getenv(ShapeVariable)), APIServerFlags: apiserverFlags})
 }
 
+// starting has parallel tests start their planes in turn. A start takes a whole core, and many would starve the planes that run.
+var starting = make(chan struct{}, max(1, runtime.NumCPU()/2))
+
 // StartWith is Start with all options.
 func StartWith(ctx context.Context, dir string, say tools.Say, options Options) (*Plane, error) {
+	starting <- struct{}{}
+	defer func() { <-starting }()
 	p := &Plane{Dir: dir, Admin: api.New("https://"+process.FreeAddress(), rand.Text()), say: say}
 	p.Kubeconfig, p.CAFile = p.path("admin.kubeconfig"), p.path("ca.crt")
 	if err := p.setUp(ctx, options); err != nil {
