@@ -70,7 +70,7 @@ func TestUndecryptableSecretTakesNothingElseAway(t *testing.T) {
 	s.Get(edge.API, s.Path("secrets/changed"))
 	watch := follow(s, edge.API, s.Path("secrets?fieldSelector=metadata.name%3Dheld"))
 
-	etcdCall(s, "put", broken, "k8s:enc:aescbc:v1:lost:0123456789abcdef")
+	etcdCall(s, "put", broken, undecodable)
 	s.Until("the informer to fail", func() bool { return s.Metric(cloud.Admin, unsyncedMetric, `resource="secrets"`) == 1 })
 	s.AwaitLog(cloud, `resource="secrets" cause=`)
 	s.Patch(s.Path("secrets/changed"), `{"stringData":{"key":"second"}}`)

@@ -53,7 +53,7 @@ type Options struct {
 func NewReviewer(options Options) *Reviewer {
 	r := &Reviewer{
 		key: options.Key, eachPod: options.EachPod, pace: newPace(options.Cluster.Config.RateLimiter.QPS()),
-		tokens: &tokens{options.Cluster}, decisions: newDecisions(options.Cluster), bindings: newBindings(options.Cluster, options.Center),
+		tokens: &tokens{cluster: options.Cluster}, decisions: newDecisions(options.Cluster), bindings: newBindings(options.Cluster, options.Center),
 	}
 	r.followed = newFollowedTokens(r.tokens)
 	r.rights = newRights(r.decisions)

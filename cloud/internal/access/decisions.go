@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/singleflight"
 	authorizationv1 "k8s.io/api/authorization/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
@@ -34,9 +33,10 @@ type decision struct {
 
 // decisions asks SubjectAccessReviews, each once for all who want it at about the same time.
 type decisions struct {
-	cluster *cluster.Cluster
-	recent  *cache.LRUExpireCache
-	asking  singleflight.Group
+	cluster  *cluster.Cluster
+	throttle cluster.Throttle
+	recent   *cache.LRUExpireCache
+	asking   singleflight.Group
 	// epoch is part of each key, so that an answer from before a change is never used after it.
 	epoch atomic.Int64
 }
@@ -98,7 +98,9 @@ func (d *decisions) ask(ctx context.Context, spec authorizationv1.SubjectAccessR
 	limited, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
 	notReady := d.cluster.Ready(limited)
-	review, err := d.cluster.Typed.AuthorizationV1().SubjectAccessReviews().Create(limited, &authorizationv1.SubjectAccessReview{Spec: spec}, metav1.CreateOptions{})
+	review := &authorizationv1.SubjectAccessReview{}
+	err := d.throttle.Do(limited, d.cluster.Typed.AuthorizationV1().RESTClient().Post().Resource("subjectaccessreviews").UseProtobufAsDefault().
+		Body(&authorizationv1.SubjectAccessReview{Spec: spec}), review)
 	if err != nil {
 		d.cluster.Probe(ctx)
 		return decision{err: fmt.Errorf("metarelay-cloud cannot review access: %w", err)}

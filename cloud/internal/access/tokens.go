@@ -7,7 +7,6 @@ import (
 	"regexp"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
@@ -24,15 +23,19 @@ var authenticatorFailed = regexp.MustCompile(`(Post|Get) "https?://|context dead
 var errAuthenticatorFailed = errors.New("an authenticator of the apiserver cannot answer")
 
 // tokens asks TokenReviews.
-type tokens struct{ cluster *cluster.Cluster }
+type tokens struct {
+	cluster  *cluster.Cluster
+	throttle cluster.Throttle
+}
 
 // review returns a status that is not Authenticated for the apiserver's "no".
 func (t *tokens) review(ctx context.Context, token string) (*authenticationv1.TokenReviewStatus, error) {
 	limited, cancel := context.WithTimeout(cluster.Quiet(ctx), reviewTimeout)
 	defer cancel()
 	notReady := t.cluster.Ready(limited)
-	review, err := t.cluster.Typed.AuthenticationV1().TokenReviews().Create(limited,
-		&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
+	review := &authenticationv1.TokenReview{}
+	err := t.throttle.Do(limited, t.cluster.Typed.AuthenticationV1().RESTClient().Post().Resource("tokenreviews").UseProtobufAsDefault().
+		Body(&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}), review)
 	switch {
 	case err != nil:
 		t.cluster.Probe(ctx)

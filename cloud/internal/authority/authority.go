@@ -26,6 +26,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/keyutil"
+	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -53,9 +54,10 @@ type Authority struct {
 	client  kubernetes.Interface
 	secrets typedcorev1.SecretInterface
 	// cache has the namespace's Secrets while Run runs.
-	cache *cluster.Cache[*corev1.Secret]
-	lost  lostRecords
-	ca    atomic.Pointer[ca]
+	cache    *cluster.Cache[*corev1.Secret]
+	lost     lostRecords
+	admitted admittedNodes
+	ca       atomic.Pointer[ca]
 }
 
 // ca is the CA, with what is made from it.
@@ -69,10 +71,10 @@ type ca struct {
 // Open loads the CA, and makes it and the namespace if they are missing. Of
 // several processes that do so at once, all end up with the same CA.
 func Open(ctx context.Context, c *cluster.Cluster, options Options) (*Authority, error) {
+	a := &Authority{options: options, client: c.Typed, secrets: c.Typed.CoreV1().Secrets(options.Namespace)}
+	secret, err := a.readCA(ctx)
 	ctx, cancel := context.WithTimeout(cluster.Quiet(ctx), cluster.Timeout)
 	defer cancel()
-	a := &Authority{options: options, client: c.Typed, secrets: c.Typed.CoreV1().Secrets(options.Namespace)}
-	secret, err := a.secrets.Get(ctx, caSecret, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) && options.Existing {
 		return nil, fmt.Errorf("no metarelay-cloud has run in the namespace %q: check --system-namespace and --kubeconfig", options.Namespace)
 	}
@@ -90,6 +92,27 @@ func Open(ctx context.Context, c *cluster.Cluster, options Options) (*Authority,
 	a.cache = cluster.NewCache[*corev1.Secret](a.secrets, "")
 	a.lost.byName = map[string]lostRecord{}
 	return a, a.adopt(secret)
+}
+
+// readCA waits as often and as long as the apiserver asks it to.
+func (a *Authority) readCA(ctx context.Context) (*corev1.Secret, error) {
+	var throttle cluster.Throttle
+	for {
+		secret, call := &corev1.Secret{}, a.client.CoreV1().RESTClient().Get().Namespace(a.options.Namespace).Resource("secrets").Name(caSecret)
+		limited, cancel := context.WithTimeout(cluster.Quiet(ctx), cluster.Timeout)
+		err := throttle.Do(limited, call, secret)
+		cancel()
+		wait, _ := throttle.Left()
+		if wait == 0 {
+			return secret, err
+		}
+		klog.InfoS("The apiserver asks for a wait before the CA is read", "wait", wait.Round(time.Second))
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return nil, err
+		}
+	}
 }
 
 func (a *Authority) adopt(secret *corev1.Secret) error {

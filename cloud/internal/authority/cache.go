@@ -36,14 +36,15 @@ func (a *Authority) Run(ctx context.Context, recheck func(node string)) error {
 	}
 	var jobs sync.WaitGroup
 	jobs.Go(func() { a.cache.Run(ctx, cluster.Handlers[*corev1.Secret]{Changed: changed, Relisted: a.lost.note}) })
+	jobs.Go(func() { a.pollWhileBroken(ctx, recheck) })
 	wait.UntilWithContext(ctx, func(ctx context.Context) { a.putBackAll(ctx, recheck) }, putBackEvery)
 	jobs.Wait()
 	return nil
 }
 
-// Synced returns an error until the cache is filled. Without it, a revocation would go unnoticed.
+// Synced returns an error for as long as a revocation would go unnoticed.
 func (a *Authority) Synced() error {
-	if a.cache.HasSynced() {
+	if a.cache.HasSynced() || a.cache.Broken() {
 		return nil
 	}
 	return fmt.Errorf("the Secrets in %s have not been read yet: that takes permission to list and watch them", a.options.Namespace)

@@ -202,11 +202,12 @@ func (a *Authority) Admit(ctx context.Context, cert *x509.Certificate) error {
 		return Denial(fmt.Sprintf("the node's certificate expired at %s, more than %s ago", cert.NotAfter.Format(time.RFC3339), a.options.NodeGrace))
 	}
 	// A fleet that finds a replica just started must not be looked up node by node.
-	if !a.cache.AwaitSync(ctx) {
+	if !a.cache.AwaitFirstList(ctx) {
 		return cmp.Or(a.Synced(), ctx.Err())
 	}
 	want := Node{Name: cert.Subject.CommonName, pin: protocol.Pin(cert)}
-	if known := a.cache.Get(ObjectName(want.Name)); known != nil && nodeOf(known) == want && a.lost.get(known.Name) == nil {
+	a.admitted.add(want.Name)
+	if known := a.cache.Get(ObjectName(want.Name)); known != nil && nodeOf(known) == want && a.lost.get(known.Name) == nil && !a.cache.Broken() {
 		return nil
 	}
 	known, _, err := a.latest(ctx, want.Name)
@@ -234,11 +235,11 @@ func (a *Authority) Revoke(ctx context.Context, name string) error {
 		if known == nil {
 			return fmt.Errorf("no node has joined as %q", name)
 		}
-		if err := a.DeleteTokens(ctx, func(t Token) bool { return t.Node == name }); err != nil {
+		tokensLeft := a.DeleteTokens(ctx, func(t Token) bool { return t.Node == name })
+		known.Data[keyRevoked] = []byte(time.Now().UTC().Format(time.RFC3339Nano))
+		if _, err := a.secrets.Update(ctx, known, metav1.UpdateOptions{}); err != nil || tokensLeft == nil {
 			return err
 		}
-		known.Data[keyRevoked] = []byte(time.Now().UTC().Format(time.RFC3339Nano))
-		_, err = a.secrets.Update(ctx, known, metav1.UpdateOptions{})
-		return err
+		return fmt.Errorf("node %q is revoked, but a join token that was made for it may still let it back in: %w", name, tokensLeft)
 	})
 }

@@ -2,9 +2,12 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"maps"
+	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -70,6 +73,11 @@ type Cache[Object metav1.Object] struct {
 	list   func(context.Context) (map[string]Object, string, error)
 	watch  func(ctx context.Context, from string) (watch.Interface, error)
 	synced chan struct{}
+	// tried is closed when a list has worked, or shown the collection to be broken.
+	tried     chan struct{}
+	noteTried func()
+
+	broken atomic.Bool
 
 	// Owned by Run. listed is the version of the last list, and pause follows that if no watch does.
 	listed     string
@@ -82,7 +90,9 @@ type Cache[Object metav1.Object] struct {
 
 // NewCache returns a cache of the objects that have a label or, with "", of all.
 func NewCache[Object metav1.Object, List runtime.Object](from Collection[List], label string) *Cache[Object] {
+	tried := make(chan struct{})
 	return &Cache[Object]{
+		tried: tried, noteTried: sync.OnceFunc(func() { close(tried) }),
 		list: func(ctx context.Context) (map[string]Object, string, error) {
 			objects, version, err := ListAll[Object](ctx, from)
 			maps.DeleteFunc(objects, func(_ string, o Object) bool { return label != "" && !labels.Set(o.GetLabels()).Has(label) })
@@ -121,6 +131,7 @@ func (c *Cache[Object]) relist(ctx context.Context, handlers Handlers[Object]) e
 	after, version, err := c.list(ctx)
 	c.pause = max(wait.Jitter(relistAfter, jitter), RetryAfter(err))
 	if err != nil {
+		c.noteFailure(err)
 		return err
 	}
 	c.listed, c.pause = version, max(c.pause, min(pausePerList*time.Since(began), longestPause))
@@ -134,12 +145,38 @@ func (c *Cache[Object]) relist(ctx context.Context, handlers Handlers[Object]) e
 	if before == nil {
 		close(c.synced)
 	}
+	c.broken.Store(false)
+	c.noteTried()
 	for name, object := range after {
 		if old, known := before[name]; !known || old.GetResourceVersion() != object.GetResourceVersion() {
 			handlers.Changed(object)
 		}
 	}
 	return nil
+}
+
+func (c *Cache[Object]) noteFailure(err error) {
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	if !answered || status.ErrStatus.Code != http.StatusInternalServerError {
+		return
+	}
+	if !c.broken.Swap(true) {
+		klog.InfoS("The apiserver cannot list the relay's own namespace", "cause", err.Error())
+	}
+	c.noteTried()
+}
+
+// Broken says that the apiserver fails the list, as it does over one object that it cannot decode. The cache may be out of date.
+func (c *Cache[Object]) Broken() bool { return c.broken.Load() }
+
+// AwaitFirstList returns false if ctx ends before the cache has been filled, or found broken.
+func (c *Cache[Object]) AwaitFirstList(ctx context.Context) bool {
+	select {
+	case <-c.tried:
+		return true
+	case <-ctx.Done():
+		return c.HasSynced()
+	}
 }
 
 func (c *Cache[Object]) follow(ctx context.Context, handlers Handlers[Object]) error {

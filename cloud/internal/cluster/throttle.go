@@ -1,10 +1,13 @@
 package cluster
 
 import (
+	"context"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
 )
 
 // maxRetryAfter keeps one odd answer from stopping a job for days.
@@ -46,4 +49,14 @@ func (t *Throttle) Left() (time.Duration, error) {
 		return left, t.cause
 	}
 	return 0, nil
+}
+
+// Do makes a call once, or fails at once during a wait. A typed client would sit the wait out, and its caller with it.
+func (t *Throttle) Do(ctx context.Context, call *rest.Request, into runtime.Object) error {
+	if _, err := t.Left(); err != nil {
+		return err
+	}
+	err := call.MaxRetries(0).Do(ctx).Into(into)
+	t.Note(err)
+	return err
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/klog/v2"
 
+	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
@@ -20,18 +21,28 @@ func (c *Collection) refuseAggregated(ctx context.Context) error {
 	if c.GVR.Group == "" || c.limits.RelaysAggregated(c.GVR.Group) {
 		return nil
 	}
-	// A list, because a cloud that may list everything may get very little.
-	byName := url.Values{"fieldSelector": {selector.NameField + "=" + c.GVR.Version + "." + c.GVR.Group}}
-	services, err := c.get(ctx, "/apis/apiregistration.k8s.io/v1/apiservices", byName, protocol.MaxObject)
+	service, err := c.apiService(ctx)
 	switch {
 	case withheld(err):
 		return c.refuseUnlessKnown(ctx)
 	case err != nil:
 		return err
-	case gjson.GetBytes(services, "items.0.spec.service").IsObject():
+	case service.Get("spec.service").IsObject():
 		return protocol.Unsupported.Because(fmt.Sprintf("%s is an aggregated API, and not in --relay-aggregated-groups", c.GVR.Group))
 	}
 	return nil
+}
+
+// apiService lists first, because a cloud that may list everything may get very little. But one APIService that cannot be decoded fails the list.
+func (c *Collection) apiService(ctx context.Context) (gjson.Result, error) {
+	const services = "/apis/apiregistration.k8s.io/v1/apiservices"
+	name := c.GVR.Version + "." + c.GVR.Group
+	list, _, err := c.cluster.Read(ctx, cluster.Call{Path: services, Query: url.Values{"fieldSelector": {selector.NameField + "=" + name}}}, protocol.MaxObject)
+	if err == nil || withheld(err) {
+		return gjson.GetBytes(list, "items.0"), err
+	}
+	service, err := c.get(ctx, services+"/"+name, nil, protocol.MaxObject)
+	return gjson.ParseBytes(service), err
 }
 
 // refuseUnlessKnown is for a cloud that may not list APIServices.

@@ -3,12 +3,14 @@ package dynamiccontroller
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
 
 	"github.com/metarelay/metarelay/cloud/internal/collection"
+	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
@@ -206,4 +208,15 @@ func TestViewsPassOnlyThroughTheClustersStatesAndEndAtItsPresent(t *testing.T) {
 			})
 		})
 	})
+}
+
+func TestHistoryCountsTheLabelsOfObjectsThatNobodyWants(t *testing.T) {
+	var h history
+	labelled := &entry{labels: record.Labels(strings.Repeat("x", 1<<20))}
+	for version := range uint64(100) {
+		h.add(&event{version: version, old: labelled, new: labelled})
+	}
+	if held := len(h.events) * len(labelled.labels); held > historyBytes {
+		t.Errorf("the history holds %d bytes of labels", held)
+	}
 }

@@ -130,3 +130,11 @@ func (e *entry) keptBytes() int {
 	}
 	return len(e.kept.json[wholeObjects]) + len(e.kept.json[metadataOnly])
 }
+
+// heldBytes is all that varies in size.
+func (e *entry) heldBytes() int {
+	if e == nil {
+		return 0
+	}
+	return e.keptBytes() + len(e.labels) + len(e.fields)
+}

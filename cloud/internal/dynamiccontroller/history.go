@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// A handler's history keeps this many events, or this many bytes of replaced bodies and of patches.
+	// A handler's history keeps this many events, or this many bytes of replaced bodies, labels and patches.
 	historyEvents = 16384
 	historyBytes  = 32 << 20
 	// cheapReplay is a replay too small to be worth a comparison's round trip.
@@ -24,7 +24,7 @@ type history struct {
 
 func (h *history) add(e *event) {
 	e.compact()
-	e.bytes += e.old.keptBytes()
+	e.bytes += e.old.heldBytes()
 	h.events = append(h.events, e)
 	h.bytes += e.bytes
 	for len(h.events) > historyEvents || h.bytes > historyBytes {
@@ -45,7 +45,7 @@ func (h *history) keepOnly(wanted func(*entry) formSet) {
 		}
 		freed := before - e.old.keptBytes()
 		if e.frames != nil && (e.new == nil || !wanted(e.new)[wholeObjects]) {
-			e.frames, freed = nil, e.bytes-e.old.keptBytes()
+			e.frames, freed = nil, e.bytes-e.old.heldBytes()
 		}
 		e.bytes -= freed
 		h.bytes -= freed
