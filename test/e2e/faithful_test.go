@@ -63,6 +63,7 @@ func TestEventsListsAndGetsEqualTheApiservers(t *testing.T) {
 		var twins []twin
 		for _, query := range workload.Selectors {
 			twins = append(twins, watchBoth(s, wide.API, w.Collection+"?"+query))
+			s.AwaitView(wide, w.Collection, "live")
 		}
 		for _, query := range slices.Backward(workload.Selectors) {
 			twins = append(twins, watchBoth(s, narrow.API, w.Collection+"?"+query))
@@ -133,6 +134,7 @@ func TestWatchFromBeforeTheViewMovesToTheView(t *testing.T) {
 	s.Delete(s.Path("configmaps/brief"))
 	w := s.Watch(edge.API, api.Query(s.Path("configmaps"), "resourceVersion=%d", from))
 	s.ExpectEvents(w, "ADDED brief", "DELETED brief")
+	s.AwaitView(edge, s.Path("configmaps"), "live")
 	s.SetValue("old", "second")
 	s.ExpectEvents(w, "ADDED brief", "DELETED brief", "MODIFIED old")
 	// Only a watch that the view serves outlives the link.

@@ -45,11 +45,11 @@ func (o *opening) throughOwnView(n need) (*Reader, error) {
 	leave, joined := v.join(n, q)
 	u := v.peek()
 	if !joined {
-		return o.afterStop(u.problem)
+		return o.afterStop(u.problem, n)
 	}
 	if u.mirror == nil {
 		leave()
-		return o.afterStop(u.problem)
+		return o.afterStop(u.problem, n)
 	}
 	reader, err := o.readAfter(v, o.awaitOwn(v, u, n))
 	if err != nil {
@@ -68,9 +68,13 @@ func (o *opening) throughOwnView(n need) (*Reader, error) {
 }
 
 // afterStop is for a view whose mirror has ended before the read could wait for it.
-func (o *opening) afterStop(problem error) (*Reader, error) {
+func (o *opening) afterStop(problem error, n need) (*Reader, error) {
 	if problem == nil {
 		return nil, errAgain
+	}
+	// That knows the resource too.
+	if refusal := o.declined.find(o.q, n); refusal != nil && o.options.Uplink.Online() {
+		return nil, refusal
 	}
 	return o.readAfter(nil, outcome{Status: &mirror.Status{State: mirror.State{Phase: mirror.Stopped, Problem: problem}}})
 }

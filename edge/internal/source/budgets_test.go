@@ -140,7 +140,7 @@ func TestStalledCallerHoldsUpNoOtherCallersForwardedWatch(t *testing.T) {
 	})
 }
 
-func TestWatchesAtTheApiserverCountAsForwardedRequests(t *testing.T) {
+func TestWatchesAtTheApiserverHaveABoundOfTheirOwn(t *testing.T) {
 	withRouter(t, func(t *testing.T, r *rig) {
 		from := r.Put("a/x", 10)
 		r.Put("a/x", 10)
@@ -150,12 +150,17 @@ func TestWatchesAtTheApiserverCountAsForwardedRequests(t *testing.T) {
 			read.Form = Table
 			return read
 		}
-		for range maxForwardsEach {
+		for range maxWatchesEach {
 			r.stall(tables("greedy"))
 		}
-		if _, err := r.Upstream.Get(t.Context(), tables("greedy")); !errors.Is(err, ErrBusy) {
-			t.Errorf("one more request gets %v", err)
+		if _, err := r.Upstream.Watch(t.Context(), tables("greedy")); !errors.Is(err, ErrBusy) {
+			t.Errorf("one more watch gets %v", err)
 		}
+		answer, err := r.Upstream.Get(t.Context(), tables("greedy"))
+		if err != nil {
+			t.Fatalf("a get of that caller's gets %v", err)
+		}
+		answer.Close()
 		if got := r.watchAs(tables("other")).String(); !strings.HasPrefix(got, "MODIFIED {") {
 			t.Errorf("another caller gets %q", got)
 		}

@@ -42,6 +42,7 @@ func (l *Local) Watch(ctx context.Context, read *Read) (*Answer, error) {
 	}
 	w := &localWatch{Local: l, read: read, reader: reader}
 	answer.Events, answer.state = w.run, w.sendState
+	answer.first = func() *Objects { return w.first }
 	switch err := w.begin(ctx, q.From); {
 	case errors.Is(err, snapshot.ErrUncovered):
 		answer.Events, answer.covers = nil, func(version uint64) bool { return reader.Snapshot().Resumes(version) }

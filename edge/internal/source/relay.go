@@ -31,6 +31,8 @@ type relay struct {
 	claimed uint64
 	// begun says that some leg has worked. From then on, an outage does not end the watch.
 	begun bool
+	// confirmed is a version at which the apiserver had the state that the watch began with.
+	confirmed uint64
 }
 
 // Watch implements Source.
@@ -47,8 +49,8 @@ func (r *Router) watch(ctx context.Context, read *Read) (*Answer, error) {
 	}
 	began := time.Now()
 	leg, err := r.onNode(read).Watch(ctx, &w.read)
-	if err == nil && read.Initial && r.doubts(leg, began) && w.diverts(leg) {
-		if theirs, err := answerOf(r.Upstream.begin(ctx, read.Request.asWatch())); err == nil {
+	if err == nil && read.Initial && r.doubts(leg, began) {
+		if theirs := w.checkState(ctx, leg); theirs != nil {
 			leg.Close()
 			return theirs, nil
 		}

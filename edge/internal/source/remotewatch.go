@@ -55,9 +55,11 @@ func ownRequest(read *Read, query url.Values) *Request {
 
 // events passes the apiserver's events after a version to each. It returns nil if the apiserver ends the watch.
 func (u *Upstream) events(ctx context.Context, read *Read, from uint64, seconds int, each func(remoteEvent) error) error {
-	response, err := u.Send(ctx, ownRequest(read, url.Values{
+	request := ownRequest(read, url.Values{
 		"watch": {"true"}, "allowWatchBookmarks": {"true"}, "resourceVersion": {strconv.FormatUint(from, 10)}, "timeoutSeconds": {strconv.Itoa(seconds)},
-	}))
+	})
+	request.watch = true
+	response, err := u.Send(ctx, request)
 	if err != nil {
 		return err
 	}

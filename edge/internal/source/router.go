@@ -59,7 +59,7 @@ func (r *Router) preferNode(ctx context.Context, read *Read, ask verb) (*Answer,
 		if unserved, ok := errors.AsType[*Unserved](err); ok {
 			return r.forward(ctx, read, ask, unserved)
 		}
-		if err == nil && r.doubts(answer, began) && read.Form != Table && !read.Exact && read.Only == nil {
+		if err == nil && r.doubts(answer, began) && !read.Exact && read.Only == nil {
 			return r.check(ctx, read, ask, answer)
 		}
 		return answer, err

@@ -74,6 +74,8 @@ type Answer struct {
 	// Events sends a watch's events until ctx ends. Any other error is for the client to hear.
 	Events func(ctx context.Context, to Sink) error
 
+	// first returns what a watch begins with, until that is sent.
+	first func() *Objects
 	// state sends what a watch begins with, and returns the version that it goes on from.
 	state func(to Sink) (uint64, error)
 	// covers is set in place of Events if the view's log does not reach back to a watch's version. It says whether it does to another.

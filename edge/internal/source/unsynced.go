@@ -2,18 +2,13 @@ package source
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
-	"path"
 	"time"
 
-	"github.com/metarelay/metarelay/internal/jsonlist"
-	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
-	"github.com/metarelay/metarelay/pkg/selector"
 )
 
 // What the router does with a view that the cloud cannot keep current, while the apiserver may still answer the caller.
@@ -45,27 +40,52 @@ func (r *Router) doubts(answer *Answer, began time.Time) bool {
 
 // check first compares versions, because a forwarded answer that is newer than the view takes that from an outage.
 func (r *Router) check(ctx context.Context, read *Read, ask verb, own *Answer) (*Answer, error) {
-	whole := own.Objects.Next == ""
-	if whole {
-		theirs, err := r.Upstream.summarize(ctx, read, own.Objects.Single)
-		if err != nil {
-			return r.again(ctx, read, ask, own)
-		}
-		if theirs.sound && theirs.sum == summarize(own.Objects) {
-			// A watch from the view's own version might be too old for the apiserver.
-			own.Objects.Version = max(own.Objects.Version, theirs.version)
-			own.Confirmed, own.Age.Stale = true, false
-			return own, nil
-		}
+	found, err := r.Upstream.compare(ctx, read, own.Objects)
+	if err != nil {
+		return r.again(ctx, read, ask, own)
 	}
-	theirs, err := answerOf(r.Upstream.begin(ctx, latest(read)))
-	if err == nil && whole && (theirs.Response.Status == http.StatusOK || theirs.Response.Status == http.StatusNotFound) {
-		err = r.noteAnswered(ctx, read, theirs)
+	// Of a first page, that says nothing about the next.
+	if found.same && own.Objects.Next == "" {
+		// A watch from the view's own version might be too old for the apiserver.
+		own.Objects.Version = max(own.Objects.Version, found.version)
+		own.Confirmed, own.Age.Stale = true, false
+		return own, nil
 	}
+	theirs, err := r.overrule(ctx, read, latest(read), found)
 	if err != nil {
 		return r.again(ctx, read, ask, own)
 	}
 	own.Close()
+	return theirs, nil
+}
+
+// checkState is check for the state that a watch begins with. It returns nil if the view is to answer.
+func (w *relay) checkState(ctx context.Context, leg *Answer) *Answer {
+	found, err := w.Upstream.compare(ctx, &w.read, leg.first())
+	if err != nil {
+		return nil
+	}
+	if found.same {
+		w.confirmed, leg.Age.Stale = found.version, false
+		return nil
+	}
+	theirs, _ := w.overrule(ctx, &w.read, w.read.Request.asWatch(), found) // the view answers, with its age
+	return theirs
+}
+
+// overrule returns the apiserver's answer in place of a view's.
+func (r *Router) overrule(ctx context.Context, read *Read, request *Request, found comparison) (*Answer, error) {
+	theirs, err := answerOf(r.Upstream.begin(ctx, request))
+	if err != nil {
+		return nil, err
+	}
+	status := theirs.Response.Status
+	if found.same || status >= http.StatusBadRequest && status != http.StatusNotFound {
+		return theirs, nil
+	}
+	if err := r.noteAnswered(ctx, read, theirs); err != nil {
+		return nil, err
+	}
 	return theirs, nil
 }
 
@@ -85,68 +105,12 @@ func latest(read *Read) *Request {
 	query := uri.Query()
 	query.Del("resourceVersion")
 	query.Del("resourceVersionMatch")
-	if read.Limit == 0 {
-		query.Del("limit")
-	}
 	uri.RawQuery = query.Encode()
 	request.URI = uri.RequestURI()
 	return &request
 }
 
-// summary stands for the keys and versions of some objects.
-type summary struct {
-	sum     protocol.Digest
-	version uint64
-	// sound is false if the apiserver has refused the question.
-	sound bool
-}
-
-func digestOf(key string, version uint64) protocol.Digest {
-	return protocol.DigestOf(fmt.Appendf(nil, "%s %d", key, version))
-}
-
-func summarize(objects *Objects) (sum protocol.Digest) {
-	for item, err := range objects.All {
-		if err == nil {
-			sum = sum.Plus(digestOf(item.identify()))
-		}
-	}
-	return sum
-}
-
-// summarize asks for the metadata of a read's scope, by a get if single is set.
-func (u *Upstream) summarize(ctx context.Context, read *Read, single bool) (s summary, err error) {
-	request := ownRequest(read, url.Values{})
-	request.Header["Accept"] = []string{jsonlist.MetadataList}
-	if single {
-		request.Header["Accept"] = []string{jsonlist.Metadata}
-		request.URI = (&url.URL{Path: path.Join(read.Scope.Path(), read.Scope.Exact(selector.NameField))}).RequestURI()
-	}
-	guarded, done := u.uplink.Guard(ctx, 0)
-	defer done()
-	response, err := u.begin(guarded, request)
-	if err != nil {
-		return s, err
-	}
-	defer response.Close()
-	switch {
-	case response.Status != http.StatusOK:
-		return summary{sound: single && response.Status == http.StatusNotFound}, nil
-	case single:
-		object, err := io.ReadAll(io.LimitReader(response.Body, maxMetadata))
-		return summary{sum: digestOf(record.Identify(object)), sound: true}, err
-	}
-	meta, err := jsonlist.Read(response.Body, maxMetadata, func(item json.RawMessage) error {
-		s.sum = s.sum.Plus(digestOf(record.Identify(item)))
-		return nil
-	})
-	s.version, _ = record.ParseVersion(meta.ResourceVersion) // 0 raises no version
-	s.sound = true
-	return s, err
-}
-
-// maxMetadata is above what the apiserver allows of annotations, and what managedFields come to.
-const maxMetadata = 2 << 20
+var errTrouble = errors.New("the apiserver is in trouble")
 
 // begin fails unless the apiserver begins an answer within checkWait, and with something other than its own trouble.
 func (u *Upstream) begin(ctx context.Context, request *Request) (*Response, error) {
@@ -158,7 +122,7 @@ func (u *Upstream) begin(ctx context.Context, request *Request) (*Response, erro
 	}
 	if response.Status >= http.StatusInternalServerError || response.Status == http.StatusTooManyRequests {
 		response.Close()
-		return nil, fmt.Errorf("the apiserver answered %d", response.Status)
+		return nil, fmt.Errorf("%w: it answered %d", errTrouble, response.Status)
 	}
 	return response, nil
 }
@@ -179,6 +143,18 @@ func (w *relay) divert(ctx context.Context, to Sink, leg *Answer) error {
 	if err != nil {
 		return err
 	}
-	w.read.Version, w.read.Initial, w.begun = version, false, true
-	return w.fromUpstream(ctx, to, func(uint64) bool { return leg.unsynced() == nil })
+	w.read.Version, w.read.Initial, w.begun = max(version, w.confirmed), false, true
+	return w.fromUpstream(ctx, outrunning{to, w}, func(uint64) bool { return leg.unsynced() == nil })
+}
+
+// outrunning is the client of a diverted watch. Once it has had a change, the view must not answer with the state before.
+type outrunning struct {
+	Sink
+	relay *relay
+}
+
+// Send implements Sink.
+func (o outrunning) Send(e Event) error {
+	o.relay.Views.Answered(o.relay.read.Scope, e.Version)
+	return o.Sink.Send(e)
 }

@@ -19,6 +19,8 @@ import (
 const (
 	// Forwarded requests may last, as `logs -f` does. They leave streams for views and reviews.
 	maxForwards, maxForwardsEach = 1024, 256
+	// Watches have places of their own, so that a caller with many can still write.
+	maxWatches, maxWatchesEach = 1536, 1024
 	// firstBytes is how much of an answer must have come before the node gives up its own.
 	firstBytes = 64 << 10
 	// largeEvents is how many events of the apiserver's may be in memory at once, beyond what a watch buffers anyway.
@@ -44,6 +46,8 @@ type Request struct {
 	// Upgrading, if set, is the same request with the caller's wish for another protocol. That is
 	// sent only where the answer goes to the caller unread.
 	Upgrading *Request
+
+	watch bool
 }
 
 // Response is the apiserver's answer. It must be closed.
@@ -62,6 +66,7 @@ type Upstream struct {
 	uplink   *uplink.Uplink
 	views    *catalog.Catalog
 	forwards *limit.Slots
+	watches  *limit.Slots
 	large    *limit.Turns
 }
 
@@ -70,6 +75,7 @@ func NewUpstream(u *uplink.Uplink, views *catalog.Catalog) *Upstream {
 	return &Upstream{
 		uplink: u, views: views, large: limit.NewTurns(largeEvents, largeEventsEach),
 		forwards: limit.NewSlots("forwarded requests under way", maxForwards, "", maxForwardsEach, ""),
+		watches:  limit.NewSlots("forwarded watches", maxWatches, "", maxWatchesEach, ""),
 	}
 }
 
@@ -80,7 +86,11 @@ func (u *Upstream) Send(ctx context.Context, request *Request) (*Response, error
 }
 
 func (u *Upstream) send(ctx, headCtx context.Context, request *Request) (*Response, error) {
-	release, err := u.forwards.Take(request.Client)
+	places := u.forwards
+	if request.watch {
+		places = u.watches
+	}
+	release, err := places.Take(request.Client)
 	if err != nil {
 		return nil, busy{err}
 	}
@@ -154,4 +164,8 @@ func (u *Upstream) Watch(ctx context.Context, read *Read) (*Answer, error) {
 }
 
 // asWatch is the request whose answer can be passed on to a watch's client.
-func (r *Request) asWatch() *Request { return cmp.Or(r.Upgrading, r) }
+func (r *Request) asWatch() *Request {
+	request := *cmp.Or(r.Upgrading, r)
+	request.watch = true
+	return &request
+}

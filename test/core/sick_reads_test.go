@@ -1,0 +1,122 @@
+//go:build core
+
+package core
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/metarelay/metarelay/test/internal/api"
+	"github.com/metarelay/metarelay/test/internal/relay"
+	"github.com/metarelay/metarelay/test/internal/site"
+)
+
+// failConfigMaps answers the cloud's own calls for ConfigMaps with 500.
+func failConfigMaps(s *site.Site, g *gateway, cloud *relay.Cloud) {
+	s.T.Helper()
+	g.meddle(func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path != s.Path("configmaps") {
+			return false
+		}
+		w.WriteHeader(http.StatusInternalServerError)
+		return true
+	})
+	awaitTrouble(s, cloud, "configmaps", "failing")
+}
+
+// awaitUnsynced returns when the node has heard of the cloud's trouble with a view.
+func awaitUnsynced(s *site.Site, edge *relay.Edge, uri string) {
+	s.T.Helper()
+	s.Until("the node to hear of it", func() bool { return strings.Contains(s.View(edge, uri).Get("problem").Str, "cannot follow") })
+}
+
+func TestManyWatchesAtTheApiserverLeaveTheirCallerItsWrites(t *testing.T) {
+	const count = 300
+	s, g, cloud, edge := newGatedRelay(t)
+	maps := s.Path("configmaps")
+	s.CreateMany(maps, count, func(i int) string { return fmt.Sprintf(`{"metadata":{"name":"m%d"}}`, i) })
+	watches := make([]*api.Watch, count)
+	for i := range watches {
+		watches[i] = follow(s, edge.API, fmt.Sprintf("%s?fieldSelector=metadata.name%%3Dm%d", maps, i))
+	}
+	failConfigMaps(s, g, cloud)
+	s.DoMany(count, http.MethodPatch, func(i int) (string, string) { return fmt.Sprintf("%s/m%d", maps, i), `{"data":{"value":"second"}}` })
+	for i, watch := range watches {
+		s.ExpectEvents(watch, fmt.Sprint("MODIFIED m", i))
+	}
+	s.Do(edge.API, http.MethodPost, s.Path("secrets"), `{"metadata":{"name":"written"}}`)
+}
+
+func TestNoReadGoesBackBehindWhatTheApiserverHasShown(t *testing.T) {
+	t.Parallel()
+	const streaming = "?sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"
+	watchFor := func(query string) func(*site.Site, api.Client, *api.Watch) string {
+		return func(s *site.Site, c api.Client, _ *api.Watch) string {
+			return s.ExpectEvents(s.Watch(c, s.Path("configmaps")+query), "ADDED a", "ADDED b")[0].Get("data").Raw
+		}
+	}
+	for name, read := range map[string]func(*site.Site, api.Client, *api.Watch) string{
+		"page": func(s *site.Site, c api.Client, _ *api.Watch) string {
+			return string(s.Get(c, s.Path("configmaps?limit=1")).Body)
+		},
+		"table": func(s *site.Site, c api.Client, _ *api.Watch) string {
+			return string(s.Get(c.With("Accept", api.AsTable), s.Path("configmaps?includeObject=Object")).Body)
+		},
+		"watch with its state": watchFor(""),
+		"streaming list":       watchFor(streaming),
+		"open watch": func(s *site.Site, _ api.Client, open *api.Watch) string {
+			return s.ExpectEvents(open, "MODIFIED a")[0].Get("data").Raw
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, g, cloud, edge := newGatedRelay(t)
+			s.ConfigMap("a")
+			s.ConfigMap("b")
+			s.Get(edge.API, s.Path("configmaps"))
+			var open *api.Watch
+			if name == "open watch" {
+				open = follow(s, edge.API, s.Path("configmaps"))
+			}
+			failConfigMaps(s, g, cloud)
+			awaitUnsynced(s, edge, s.Path("configmaps"))
+			s.SetValue("a", "second")
+			if got := read(s, edge.API, open); !strings.Contains(got, "second") {
+				t.Fatalf("online, the change is not in %s", got)
+			}
+			s.Cut(edge)
+			s.ExpectStatus(edge.API.Get(t.Context(), s.Path("configmaps")), http.StatusServiceUnavailable)
+		})
+	}
+}
+
+func TestUnchangedViewOutlastsEveryKindOfReadWhileTheCloudFails(t *testing.T) {
+	s, g, cloud, edge := newGatedRelay(t)
+	maps := s.Path("configmaps")
+	s.ConfigMap("a")
+	s.ConfigMap("b")
+	s.Get(edge.API, maps)
+	failConfigMaps(s, g, cloud)
+	awaitUnsynced(s, edge, maps)
+	s.ExpectEvents(s.Watch(edge.API, maps), "ADDED a", "ADDED b")
+	s.Get(edge.API.With("Accept", api.AsTable), maps)
+	for _, query := range []string{"", "?limit=1", "?limit=2", "?limit=500&resourceVersion=0"} {
+		expectCurrent(s, edge.API, maps+query)
+	}
+	s.Cut(edge)
+	s.ExpectNames(edge.API, maps, "a b")
+}
+
+func TestPagedListIsCurrentWhileTheApiserversCacheIsBroken(t *testing.T) {
+	t.Parallel()
+	s := site.New(t, nil, binaries)
+	edge := s.Edge(s.Cloud(), "edge")
+	s.Secret("a")
+	s.Secret("b")
+	s.Get(edge.API, s.Path("secrets"))
+	etcdCall(s, "put", "/registry/secrets/kube-system/broken", undecodable)
+	awaitUnsynced(s, edge, s.Path("secrets"))
+	s.Delete(s.Path("secrets/b"))
+	expectCurrent(s, edge.API, s.Path("secrets?limit=500"))
+}
