@@ -104,8 +104,32 @@ func TestUnchangedViewOutlastsEveryKindOfReadWhileTheCloudFails(t *testing.T) {
 	for _, query := range []string{"", "?limit=1", "?limit=2", "?limit=500&resourceVersion=0"} {
 		expectCurrent(s, edge.API, maps+query)
 	}
+	s.Secret("raises-the-version")
+	online := s.Get(edge.API, maps).Version()
 	s.Cut(edge)
-	s.ExpectNames(edge.API, maps, "a b")
+	if offline := s.ExpectNames(edge.API, maps, "a b").Version(); offline < online {
+		t.Errorf("the list has gone back from version %d to %d", online, offline)
+	}
+}
+
+func TestWatchGoesOnFromAViewThatIsOlderThanTheApiserversHistory(t *testing.T) {
+	t.Parallel()
+	s := site.New(t, nil, binaries)
+	g := newGateway(s)
+	cloud := s.CloudAs(g.kubeconfig(s, s.Cluster.Token), "--namespaces="+s.Namespace)
+	edge, maps := s.Edge(cloud, "edge"), s.Path("configmaps")
+	s.ConfigMap("a")
+	old := follow(s, edge.API, maps)
+	failConfigMaps(s, g, cloud)
+	s.Secret("raises-the-version")
+	s.Crash(s.Plane.APIServer)
+	forwarded := func() float64 { return s.Metric(s.Cluster, "apiserver_longrunning_requests", `resource="configmaps"`, `scope="namespace"`) }
+	s.Until("the watch to reach the apiserver, or to end", func() bool { return forwarded() > 0 || old.Ended() })
+	listed := follow(s, edge.API, maps)
+	s.Until("the next to do so", func() bool { return forwarded() > 1 || listed.Ended() || old.Ended() })
+	s.SetValue("a", "second")
+	s.ExpectEvents(old, "MODIFIED a")
+	s.ExpectEvents(listed, "MODIFIED a")
 }
 
 func TestPagedListIsCurrentWhileTheApiserversCacheIsBroken(t *testing.T) {

@@ -65,7 +65,7 @@ func (u *Upstream) compare(ctx context.Context, read *Read, own *Objects) (found
 		sum = sum.Plus(digestOf(record.Identify(item)))
 		return nil
 	})
-	found.version, _ = record.ParseVersion(meta.ResourceVersion) // 0 raises no version
+	found.version, _ = record.ParseVersion(meta.ResourceVersion) // no watch goes on from 0
 	found.same = sum == summarize(own) && (meta.Continue == "") == (own.Next == "")
 	return found, err
 }

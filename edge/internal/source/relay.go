@@ -31,8 +31,6 @@ type relay struct {
 	claimed uint64
 	// begun says that some leg has worked. From then on, an outage does not end the watch.
 	begun bool
-	// confirmed is a version at which the apiserver had the state that the watch began with.
-	confirmed uint64
 }
 
 // Watch implements Source.

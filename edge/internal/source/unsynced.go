@@ -46,8 +46,6 @@ func (r *Router) check(ctx context.Context, read *Read, ask verb, own *Answer) (
 	}
 	// Of a first page, that says nothing about the next.
 	if found.same && own.Objects.Next == "" {
-		// A watch from the view's own version might be too old for the apiserver.
-		own.Objects.Version = max(own.Objects.Version, found.version)
 		own.Confirmed, own.Age.Stale = true, false
 		return own, nil
 	}
@@ -66,7 +64,7 @@ func (w *relay) checkState(ctx context.Context, leg *Answer) *Answer {
 		return nil
 	}
 	if found.same {
-		w.confirmed, leg.Age.Stale = found.version, false
+		leg.Age.Stale = false
 		return nil
 	}
 	theirs, _ := w.overrule(ctx, &w.read, w.read.Request.asWatch(), found) // the view answers, with its age
@@ -125,36 +123,4 @@ func (u *Upstream) begin(ctx context.Context, request *Request) (*Response, erro
 		return nil, fmt.Errorf("%w: it answered %d", errTrouble, response.Status)
 	}
 	return response, nil
-}
-
-// diverts says whether a watch should get its events from the apiserver, and not wait on its view.
-func (w *relay) diverts(leg *Answer) bool {
-	link, _ := w.Uplink.State()
-	unsynced := leg.unsynced()
-	return unsynced != nil && !unsynced.Brief && link.Reaches()
-}
-
-// divert keeps the view awake, and goes back to it when the cloud follows it again.
-func (w *relay) divert(ctx context.Context, to Sink, leg *Answer) error {
-	version, err := leg.state(to)
-	if err == nil {
-		err = to.Flush()
-	}
-	if err != nil {
-		return err
-	}
-	w.read.Version, w.read.Initial, w.begun = max(version, w.confirmed), false, true
-	return w.fromUpstream(ctx, outrunning{to, w}, func(uint64) bool { return leg.unsynced() == nil })
-}
-
-// outrunning is the client of a diverted watch. Once it has had a change, the view must not answer with the state before.
-type outrunning struct {
-	Sink
-	relay *relay
-}
-
-// Send implements Sink.
-func (o outrunning) Send(e Event) error {
-	o.relay.Views.Answered(o.relay.read.Scope, e.Version)
-	return o.Sink.Send(e)
 }
