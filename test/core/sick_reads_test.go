@@ -123,7 +123,9 @@ func TestWatchGoesOnFromAViewThatIsOlderThanTheApiserversHistory(t *testing.T) {
 	failConfigMaps(s, g, cloud)
 	s.Secret("raises-the-version")
 	s.Crash(s.Plane.APIServer)
-	forwarded := func() float64 { return s.Metric(s.Cluster, "apiserver_longrunning_requests", `resource="configmaps"`, `scope="namespace"`) }
+	forwarded := func() float64 {
+		return s.Metric(s.Cluster, "apiserver_longrunning_requests", `resource="configmaps"`, `scope="namespace"`)
+	}
 	s.Until("the watch to reach the apiserver, or to end", func() bool { return forwarded() > 0 || old.Ended() })
 	listed := follow(s, edge.API, maps)
 	s.Until("the next to do so", func() bool { return forwarded() > 1 || listed.Ended() || old.Ended() })
