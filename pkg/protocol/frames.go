@@ -170,7 +170,7 @@ type Progress struct {
 	Version uint64 `cbor:"1,keyasint"`
 }
 
-// Poll asks for another Live on a live view's stream.
+// Poll asks for another Live on a live view's stream, and for a newer state on an unsynced one's.
 type Poll struct{}
 
 // Confirm has the cloud ask the apiserver for the present state of a scope.

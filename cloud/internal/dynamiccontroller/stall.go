@@ -13,9 +13,7 @@ const (
 	retryWait = time.Second
 	// It sits out shortThrottle, which is what the apiserver asks for while its cache of a new CRD fills.
 	shortThrottle = 2500 * time.Millisecond
-	// A new view that has waited seedAfter for a first list gets a list of its own, if that has at most maxSeed bytes.
-	seedAfter, maxSeed = 3 * time.Second, 2 << 20
-	// A larger one waits up to largeWait. Forwarding it would take about as long, and cost the link twice.
+	// A new view that is too large for a list of its own waits up to largeWait. Forwarding it would take about as long, and cost the link twice.
 	largeWait = 45 * time.Second
 )
 
@@ -23,6 +21,9 @@ const (
 type stall struct {
 	seeded, lacksBodies bool
 	told                protocol.Unsynced
+	// The next list for a poll is not before relistAt. relistPause is how long that is after the last.
+	relistAt    time.Time
+	relistPause time.Duration
 }
 
 // forget is for when a snapshot begins, which ends the node's Unsynced.
@@ -62,6 +63,10 @@ func (s *subscription) awaitHandler(ctx context.Context) (*CommonResourceEventHa
 			if err := s.tell(t); err != nil {
 				return nil, err
 			}
+			if wait <= 0 && t.sparesLists() {
+				now = s.relistWhenPolled(ctx, now)
+				continue
+			}
 		}
 		now = s.awaitChange(ctx, now, wait)
 	}
@@ -80,30 +85,6 @@ func (s *subscription) awaitChange(ctx context.Context, from *status, limit time
 	case <-ctx.Done():
 	}
 	return s.slot.status.Load()
-}
-
-// needsSeed is false for a node that has a state, since a fleet that reconnects would flood the apiserver.
-func (s *subscription) needsSeed() bool {
-	return s.request.Patient && s.position.version == 0 && !s.stall.seeded
-}
-
-// seed gives the view a first state, so that it is there in an outage. The scope may be sound where the resource is not.
-func (s *subscription) seed(ctx context.Context) error {
-	s.stall.seeded = true
-	if err := s.slot.seeding.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer s.slot.seeding.Release(1)
-	if s.slot.status.Load().ready != nil {
-		return nil
-	}
-	err := s.sendListed(ctx, s.slot.collection, s.selector, maxSeed)
-	if err == nil {
-		s.stall.forget()
-		s.present = false
-		s.slot.wants.makeFirm(s.want)
-	}
-	return err
 }
 
 // tell returns a refusal for a node that cannot wait.

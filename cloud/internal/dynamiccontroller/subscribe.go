@@ -161,9 +161,8 @@ func (s *subscription) sendFrom(h *CommonResourceEventHandler, l *SelectorListen
 func (s *subscription) answerPolls(h *CommonResourceEventHandler, l *SelectorListener) {
 	var polled atomic.Bool
 	s.stream.OnFrame(func(f protocol.Frame) {
-		if _, poll := f.(*protocol.Poll); !poll {
-			s.onFrame(f)
-		} else if !polled.Swap(true) {
+		s.onFrame(f)
+		if _, poll := f.(*protocol.Poll); poll && !polled.Swap(true) {
 			go h.do(func() { polled.Store(false); h.report(l) }) //nolint:errcheck // an ended handler has told the node
 		}
 	})

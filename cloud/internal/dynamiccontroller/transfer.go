@@ -22,6 +22,7 @@ type transfer struct {
 	request *protocol.Subscribe
 	wants   chan *protocol.Want
 	accepts chan struct{}
+	polls   chan struct{}
 
 	// What the node holds once it has read all that was sent.
 	resource uint64
@@ -31,7 +32,8 @@ type transfer struct {
 
 func newTransfer(stream *exchange.Stream, request *protocol.Subscribe, m *metrics) *transfer {
 	return &transfer{
-		stream: stream, metrics: m, request: request, wants: make(chan *protocol.Want, 1), accepts: make(chan struct{}, 1),
+		stream: stream, metrics: m, request: request,
+		wants: make(chan *protocol.Want, 1), accepts: make(chan struct{}, 1), polls: make(chan struct{}, 1),
 		resource: request.Resource, position: position{request.Version, request.Digest}, compare: request.Compare,
 	}
 }
@@ -45,6 +47,8 @@ func (t *transfer) onFrame(f protocol.Frame) {
 		}
 	case *protocol.Accept:
 		signal(t.accepts)
+	case *protocol.Poll:
+		signal(t.polls)
 	}
 }
 

@@ -31,6 +31,9 @@ var (
 	failing     = cause{"failing", "the apiserver fails to list or watch it", 15 * time.Second}
 )
 
+// sparesLists says that a list of a small scope may work all the same.
+func (c cause) sparesLists() bool { return c == stuck || c == slow || c == failing }
+
 var errSlow = errors.New("the first list takes long")
 
 // trouble is a cause with its details.

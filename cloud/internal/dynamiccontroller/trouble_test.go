@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -160,6 +161,73 @@ func TestSmallViewGetsAStateOfItsOwnWhileTheFirstListTakesLong(t *testing.T) {
 		small.expectCurrent()
 		// The first Live says how old the state is, and the second that this is over.
 		large.expectFrames("Snapshot Offer Chunk Commit Live Live")
+	})
+}
+
+func (v *view) poll() {
+	v.rig.mu.Lock()
+	defer v.rig.mu.Unlock()
+	v.send(&protocol.Poll{})
+}
+
+func TestUnsyncedViewThatPollsGetsAListOfItsOwnAfterTheBriefWait(t *testing.T) {
+	inBubble(t, func(r *rig) {
+		r.putMany(2, 100)
+		polling, silent := r.named("s0").subscribe(), r.named("s1").subscribe()
+		r.pass(time.Second)
+		r.api.with(func() { r.api.watchDelay = time.Hour })
+		r.pass(30 * time.Second)
+		polling.expectUnsynced(true, "does not end")
+		polling.expectFrames("Snapshot Chunk Commit Live Live Refusal Unsynced")
+		r.putMany(2, 101)
+		polling.poll()
+		r.pass(time.Second)
+		polling.expectFrames("")
+		r.pass(12 * time.Second)
+		polling.expectFrames("Unsynced Snapshot Chunk Commit Unsynced")
+		r.pass(relistPause)
+		for range 2 {
+			r.putMany(2, 102)
+			polling.poll()
+			r.pass(time.Second)
+		}
+		polling.expectFrames("Snapshot Chunk Commit Unsynced")
+		r.pass(relistPause)
+		polling.expectFrames("Snapshot Chunk Commit Unsynced")
+		silent.expectFrames("Snapshot Chunk Commit Live Live Refusal Unsynced Unsynced")
+		r.heal()
+		r.pass(time.Minute)
+		polling.expectCurrent()
+		silent.expectCurrent()
+	})
+}
+
+func TestListForAPollIsTriedAgainEverMoreRarely(t *testing.T) {
+	inBubble(t, func(r *rig) {
+		r.putMany(1, 100)
+		v := r.named("s0").subscribe()
+		r.pass(time.Second)
+		var own atomic.Int64
+		r.refuse(http.StatusInternalServerError, "", func(call *http.Request) bool {
+			if call.URL.Query().Get("fieldSelector") != "metadata.name=s0" {
+				return isWatch(call)
+			}
+			own.Add(1)
+			return true
+		})
+		r.pass(time.Minute)
+		r.putMany(1, 101)
+		v.poll()
+		r.pass(10 * time.Minute)
+		if made := own.Load(); made < 2 || made > 8 {
+			t.Errorf("the cloud has made %d lists for the view", made)
+		}
+		r.refuse(http.StatusInternalServerError, "", isWatch)
+		r.pass(longestRelistPause)
+		v.expectFrames("Snapshot Chunk Commit Live Refusal Unsynced Unsynced Snapshot Chunk Commit Unsynced")
+		r.heal()
+		r.pass(time.Minute)
+		v.expectCurrent()
 	})
 }
 

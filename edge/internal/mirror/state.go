@@ -112,7 +112,7 @@ func Step(s State, in Input) (State, Action) {
 		s.Phase, s.Once, s.Polling = Subscribed, !s.Follow, false
 		return s, Subscribe
 	case SnapshotBegan:
-		return s.resync(Receiving), Nothing
+		return s.receiving(), Nothing
 	case Committed:
 		s.Saved, s.Heard = max(s.Saved, in.Version), max(s.Heard, in.Version)
 	case Restored:
@@ -124,8 +124,10 @@ func Step(s State, in Input) (State, Action) {
 		return s.reported(in.Version)
 	case Interrupted:
 		return s.resync(Pausing), Nothing
-	case Failed, GaveUp, Unsynced:
+	case Failed, GaveUp:
 		return s.failed(in), Nothing
+	case Unsynced:
+		return s.failed(in).pollUnsynced()
 	case PauseOver:
 		if s.Phase == Pausing {
 			s.Phase = Waiting
@@ -135,6 +137,9 @@ func Step(s State, in Input) (State, Action) {
 		return s.pursue(in.Version)
 	case Require:
 		s.Required = max(s.Required, in.Version)
+		if s.Unsynced() != nil {
+			return s.pollUnsynced()
+		}
 		return s.pursue(in.Version)
 	case Check:
 		return s.poll()
@@ -166,6 +171,24 @@ func (s State) poll() (State, Action) {
 	}
 	s.Polling, s.Expected = true, s.Required
 	return s, Poll
+}
+
+// pollUnsynced asks for a list of the view's own. Without one, a view that is known to be behind could not answer in an outage.
+func (s State) pollUnsynced() (State, Action) {
+	if s.Phase != Subscribed || s.Polling || s.Heard >= s.Required {
+		return s, Nothing
+	}
+	s.Polling, s.Expected = true, s.Required
+	return s, Poll
+}
+
+// receiving keeps an unsynced view so through a snapshot that it has polled for, since no events may follow that.
+func (s State) receiving() State {
+	if !s.Polling {
+		return s.resync(Receiving)
+	}
+	s.Phase = Receiving
+	return s
 }
 
 func (s State) reported(version uint64) (State, Action) {
@@ -209,7 +232,7 @@ func (s State) Unsynced() *protocol.Unsynced {
 	return unsynced
 }
 
-// resync drops that word, which ends with its stream and with the first sign of a catch-up.
+// resync drops that word, which ends with its stream and with the first sign of a catch-up that the view has not polled for.
 func (s State) resync(next Phase) State {
 	s.Phase = next
 	if s.Unsynced() != nil {

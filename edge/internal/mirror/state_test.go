@@ -5,9 +5,14 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
-var errBroken = errors.New("broken")
+var (
+	errBroken   = errors.New("broken")
+	errUnsynced = &protocol.Unsynced{Cause: "stuck"}
+)
 
 func TestStepMovesBetweenPhases(t *testing.T) {
 	live := State{Phase: Live, Follow: true, Saved: 5, Heard: 7}
@@ -33,13 +38,26 @@ func TestStepMovesBetweenPhases(t *testing.T) {
 			State{Phase: Live, Follow: true, Required: 9, Polling: true}, Input{Kind: Reported, Version: 8},
 			State{Phase: Live, Follow: true, Heard: 8, Required: 9, Expected: 9, Polling: true, Reports: 1}, Poll,
 		},
-		"a restore forgets versions":    {State{Saved: 5, Heard: 7, Wanted: 8, Required: 9}, Input{Kind: Restored, Version: 2}, State{Saved: 2, Heard: 2}, Nothing},
-		"an interruption is no failure": {State{Phase: Live}, Input{Kind: Interrupted}, State{Phase: Pausing}, Nothing},
-		"a failure pauses":              {State{Follow: true}, Input{Kind: Failed, Err: errBroken}, State{Phase: Pausing, Follow: true, Problem: errBroken, Failures: 1}, Nothing},
-		"a failure ends a refresh":      {State{}, Input{Kind: Failed, Err: errBroken}, State{Phase: Stopped, Problem: errBroken, Failures: 1}, Nothing},
-		"giving up stops":               {State{Follow: true}, Input{Kind: GaveUp, Err: errBroken}, State{Phase: Stopped, Follow: true, Problem: errBroken, Failures: 1}, Nothing},
-		"a pause ends":                  {State{Phase: Pausing}, Input{Kind: PauseOver}, State{Phase: Waiting}, Nothing},
-		"an old pause ends nothing":     {live, Input{Kind: PauseOver}, live, Nothing},
+		"an unsynced view that is behind asks for a list": {
+			State{Phase: Subscribed, Heard: 7, Problem: errUnsynced}, Input{Kind: Require, Version: 9},
+			State{Phase: Subscribed, Heard: 7, Problem: errUnsynced, Required: 9, Expected: 9, Polling: true}, Poll,
+		},
+		"it stays unsynced through that": {
+			State{Phase: Subscribed, Problem: errUnsynced, Polling: true}, Input{Kind: SnapshotBegan},
+			State{Phase: Receiving, Problem: errUnsynced, Polling: true}, Nothing,
+		},
+		"it asks again while it is behind": {
+			State{Phase: Receiving, Follow: true, Heard: 9, Required: 11, Expected: 9, Polling: true}, Input{Kind: Unsynced, Err: errUnsynced},
+			State{Phase: Subscribed, Follow: true, Heard: 9, Required: 11, Expected: 11, Polling: true, Problem: errUnsynced, Failures: 1}, Poll,
+		},
+		"another snapshot ends the trouble": {State{Phase: Subscribed, Problem: errUnsynced}, Input{Kind: SnapshotBegan}, State{Phase: Receiving}, Nothing},
+		"a restore forgets versions":        {State{Saved: 5, Heard: 7, Wanted: 8, Required: 9}, Input{Kind: Restored, Version: 2}, State{Saved: 2, Heard: 2}, Nothing},
+		"an interruption is no failure":     {State{Phase: Live}, Input{Kind: Interrupted}, State{Phase: Pausing}, Nothing},
+		"a failure pauses":                  {State{Follow: true}, Input{Kind: Failed, Err: errBroken}, State{Phase: Pausing, Follow: true, Problem: errBroken, Failures: 1}, Nothing},
+		"a failure ends a refresh":          {State{}, Input{Kind: Failed, Err: errBroken}, State{Phase: Stopped, Problem: errBroken, Failures: 1}, Nothing},
+		"giving up stops":                   {State{Follow: true}, Input{Kind: GaveUp, Err: errBroken}, State{Phase: Stopped, Follow: true, Problem: errBroken, Failures: 1}, Nothing},
+		"a pause ends":                      {State{Phase: Pausing}, Input{Kind: PauseOver}, State{Phase: Waiting}, Nothing},
+		"an old pause ends nothing":         {live, Input{Kind: PauseOver}, live, Nothing},
 	} {
 		if to, action := Step(c.from, c.in); to != c.to || action != c.action {
 			t.Errorf("%s: got %+v and action %d", name, to, action)
@@ -52,15 +70,18 @@ func TestStepKeepsItsInvariantsWhateverHappens(t *testing.T) {
 		s, _ := Step(State{Follow: rapid.IntRange(0, 4).Draw(t, "follow") < 4}, Input{Kind: Started, Version: 3})
 		for range 200 {
 			in := Input{Kind: InputKind(rapid.IntRange(int(LinkUp), int(Stop)).Draw(t, "kind")), Version: rapid.Uint64Range(0, 30).Draw(t, "version"), Err: errBroken}
+			if in.Kind == Unsynced {
+				in.Err = errUnsynced
+			}
 			next, action := Step(s, in)
 			for promise, kept := range map[string]bool{
-				"Stopped is final":              s.Phase != Stopped || next == s && action == Nothing,
-				"only a live mirror polls":      action != Poll || next.Phase == Live && next.Polling,
-				"one poll is under way at once": action != Poll || !s.Polling || in.Kind == Reported,
-				"Saved is not above Heard":      next.Saved <= next.Heard,
-				"only a restore goes back":      in.Kind == Restored || next.Saved >= s.Saved && next.Heard >= s.Heard,
-				"a save has something to save":  action != Save || next.Saved < next.Heard,
-				"only a report makes it live":   next.Phase != Live || s.Phase == Live || in.Kind == Reported && s.Follow && !s.Once,
+				"Stopped is final":               s.Phase != Stopped || next == s && action == Nothing,
+				"only the live or unsynced poll": action != Poll || next.Polling && (next.Phase == Live || next.Unsynced() != nil),
+				"one poll is under way at once":  action != Poll || !s.Polling || in.Kind == Reported || in.Kind == Unsynced,
+				"Saved is not above Heard":       next.Saved <= next.Heard,
+				"only a restore goes back":       in.Kind == Restored || next.Saved >= s.Saved && next.Heard >= s.Heard,
+				"a save has something to save":   action != Save || next.Saved < next.Heard,
+				"only a report makes it live":    next.Phase != Live || s.Phase == Live || in.Kind == Reported && s.Follow && !s.Once,
 			} {
 				if !kept {
 					t.Fatalf("broken: %s. %+v and %+v give %+v and action %d", promise, s, in, next, action)
