@@ -131,6 +131,21 @@ func TestUnreadViewSleepsOnceFollowingCostsMoreThanFetching(t *testing.T) {
 	})
 }
 
+func TestViewOutlastsATroubleThatEndsBeforeItsKeeperHearsOfIt(t *testing.T) {
+	withCatalog(t, func(t *testing.T, r *rig) {
+		r.mustList("a")
+		for range 20 {
+			r.Stumble()
+			synctest.Wait()
+		}
+		written := r.Put("a/x", 10)
+		synctest.Wait()
+		if got := r.mustList("a"); got["a/x"] != written || r.lifeOf("a") != awake {
+			t.Errorf("got %v from a view that is %d", got, r.lifeOf("a"))
+		}
+	})
+}
+
 func TestFrugalReaderOpensOnlyASmallView(t *testing.T) {
 	withCatalog(t, func(t *testing.T, r *rig) {
 		r.Put("small/x", smallView/2)

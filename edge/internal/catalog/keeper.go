@@ -125,10 +125,11 @@ func (k *keeper) Restored() {
 
 func (k *keeper) Changed(s *mirror.Status) {
 	v := k.view
-	if s.Failures != k.failures {
-		k.failures = s.Failures
+	// A failure may have been mended in the same batch of frames.
+	if s.Failures != k.failures && s.Problem != nil {
 		k.failed(s)
 	}
+	k.failures = s.Failures
 	if s.Phase == mirror.Stopped {
 		k.stopped(s)
 	}

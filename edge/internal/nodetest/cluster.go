@@ -159,6 +159,15 @@ func (c *Cluster) Unavailable(d time.Duration) {
 	}
 }
 
+// Stumble tells each view of a trouble that is over at once.
+func (c *Cluster) Stumble() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for stream, view := range c.views {
+		c.send(stream, &protocol.Unsynced{Cause: "the watch has broken"}, &protocol.Live{Version: c.version, Digest: record.Digest(c.podsOf(view))})
+	}
+}
+
 func (c *Cluster) refuse(stream uint64) {
 	delete(c.views, stream)
 	c.send(stream, &protocol.Refusal{Reason: protocol.Unavailable, Message: "the apiserver is not ready"})
