@@ -201,6 +201,11 @@ func TestCheckersAcceptWhatThePromisesAllow(t *testing.T) {
 			}
 			h.Bills = append(h.Bills, Bill{"n", span(20, 60), 200_000})
 		},
+		"no warning for an old version whose objects are the present's": func(h *History) {
+			unchanged := list(113, 4)
+			unchanged.Fields = "metadata.name=c"
+			h.add(unchanged)
+		},
 		"an overstated age": func(h *History) { *h.read(70) = warned(*h.read(70), "1h0m0s") },
 	} {
 		h := sound()

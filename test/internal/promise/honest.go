@@ -38,7 +38,7 @@ func checkHonest(o *oracle, broken report) {
 		if !r.Answered() {
 			continue
 		}
-		lacks := o.timeline(r.Query).latest(r)
+		lacks := o.timeline(r.Query).lastTrue(r)
 		behind := max(r.Start-lacks.ended.End, 0)
 		detail := func() string {
 			return fmt.Sprintf("got %s, which lacks the change at %d, made %s before", r.outcome(), lacks.until, behind.Round(time.Millisecond))

@@ -114,3 +114,26 @@ func (t *timeline) latest(r Read) window {
 	all := t.windows(r)
 	return all[len(all)-1]
 }
+
+// lastTrue returns the last window, of those begun by an answer's end, in which the scope had the answer's objects.
+// For a list, that is later than its version's if objects have only come and gone since.
+func (t *timeline) lastTrue(r Read) window {
+	last := t.latest(r)
+	if r.Name != "" {
+		return last
+	}
+	differing := map[string]bool{}
+	for _, s := range t.after(r.Version) {
+		if s.made.Start >= r.End {
+			break
+		}
+		differing[s.Name] = true
+		if t.object(s.Name, s.Version) == t.object(s.Name, r.Version) {
+			delete(differing, s.Name)
+		}
+		if len(differing) == 0 {
+			last = t.window(s.Version)
+		}
+	}
+	return last
+}
