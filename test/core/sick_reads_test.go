@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/metarelay/metarelay/test/internal/api"
@@ -89,6 +90,53 @@ func TestNoReadGoesBackBehindWhatTheApiserverHasShown(t *testing.T) {
 			s.ExpectStatus(edge.API.Get(t.Context(), s.Path("configmaps")), http.StatusServiceUnavailable)
 		})
 	}
+}
+
+func TestViewThatIsFoundBehindIsListedAgainAndOutlastsAnOutage(t *testing.T) {
+	s, g, _, edge := newGatedRelay(t)
+	maps := s.Path("configmaps")
+	s.ConfigMap("a")
+	s.ConfigMap("b")
+	open := follow(s, edge.API, maps)
+	g.meddle(func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path != maps || !isWatch(r) {
+			return false
+		}
+		w.WriteHeader(http.StatusInternalServerError)
+		return true
+	})
+	awaitUnsynced(s, edge, maps)
+	s.SetValue("a", "second")
+	s.ExpectEvents(open, "MODIFIED a")
+	s.SetValue("a", "third")
+	s.Do(edge.API, http.MethodDelete, maps+"/b", "")
+	s.ConfigMap("c")
+	s.ConfigMap("d")
+	s.ExpectEvents(open, "MODIFIED a", "MODIFIED a", "DELETED b", "ADDED c", "ADDED d")
+	s.Until("the view to have it all", func() bool { return s.View(edge, maps).Get("objects").Int() == 3 })
+	crashOffline(s, edge)
+	expectSame(s, edge.API, maps)
+}
+
+func TestWriteWaitsForAViewWhoseTroubleIsAboutToEnd(t *testing.T) {
+	s, g, _, edge := newGatedRelay(t)
+	maps := s.Path("configmaps")
+	follow(s, edge.API, maps)
+	var watches atomic.Int32
+	g.meddle(func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path != maps || !isWatch(r) || watches.Add(1) > 1 {
+			return false
+		}
+		w.Header().Set("Retry-After", "4")
+		w.WriteHeader(http.StatusTooManyRequests)
+		return true
+	})
+	awaitUnsynced(s, edge, maps)
+	// The trouble is over when this watch has ended on time, after three seconds.
+	s.Until("the cloud to watch again", func() bool { return watches.Load() > 1 })
+	s.Do(edge.API, http.MethodPost, maps, `{"metadata":{"name":"written"}}`)
+	crashOffline(s, edge)
+	s.ExpectNames(edge.API, maps, "written")
 }
 
 func TestUnchangedViewOutlastsEveryKindOfReadWhileTheCloudFails(t *testing.T) {

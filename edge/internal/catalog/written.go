@@ -180,7 +180,8 @@ func (w *write) awaitMirror(ctx context.Context, v *view, m *mirror.Mirror) *mir
 	// The apiserver has just taken the write, so it will hardly stay unavailable. Once it has, later writes do not wait.
 	hopeful := len(v.record().Missed) == 0
 	stuck := func(s *mirror.Status) bool {
-		return s.Problem != nil && (!hopeful || !protocol.Unavailable.Is(s.Problem))
+		passes := protocol.Unavailable.Is(s.Problem) || s.Unsynced() != nil && s.Unsynced().Brief
+		return s.Problem != nil && (!hopeful || !passes)
 	}
 	if hopeful {
 		m.Retry()
