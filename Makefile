@@ -89,7 +89,7 @@ fuzz: ## Fuzz each decoder for a minute
 	$(GO) test -run='^$$' -fuzz=FuzzApply -fuzztime=1m ./pkg/protocol
 	$(GO) test -run='^$$' -fuzz=FuzzAssembler -fuzztime=1m ./internal/link
 
-bench: ## Measure the programs beside the apiserver, in about twenty minutes (BENCH_FLAGS=-only=REGEXP)
+bench: ## Measure the programs beside the apiserver, in ten to twenty minutes (BENCH_FLAGS=-only=REGEXP)
 	$(GO) test -run='^$$' -bench=Relay -benchtime=1x -timeout=0 -v ./test/bench $(BENCH_FLAGS)
 
 # golangci-lint caches findings with their paths, so checkouts cannot share its cache.
