@@ -92,6 +92,29 @@ func TestNoReadGoesBackBehindWhatTheApiserverHasShown(t *testing.T) {
 	}
 }
 
+func TestNoReadGoesBackBehindALaterPage(t *testing.T) {
+	s, g, cloud, edge := newGatedRelay(t)
+	maps := s.Path("configmaps")
+	s.ConfigMap("a")
+	s.ConfigMap("b")
+	s.Get(edge.API, maps)
+	failConfigMaps(s, g, cloud)
+	awaitUnsynced(s, edge, maps)
+	secondPage := func() string {
+		next := s.Get(edge.API, maps+"?limit=1").Get("metadata.continue").Str
+		return string(s.Get(edge.API, maps+"?limit=1&continue="+next).Body)
+	}
+	if got := secondPage(); !strings.Contains(got, `"name":"b"`) {
+		t.Fatalf("the second page is %s", got)
+	}
+	s.SetValue("b", "second")
+	if got := secondPage(); !strings.Contains(got, "second") {
+		t.Fatalf("online, the change is not in %s", got)
+	}
+	s.Cut(edge)
+	s.ExpectStatus(edge.API.Get(t.Context(), maps), http.StatusServiceUnavailable)
+}
+
 func TestViewThatIsFoundBehindIsListedAgainAndOutlastsAnOutage(t *testing.T) {
 	s, g, _, edge := newGatedRelay(t)
 	maps := s.Path("configmaps")

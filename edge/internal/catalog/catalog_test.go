@@ -148,8 +148,8 @@ func TestViewOutlastsATroubleThatEndsBeforeItsKeeperHearsOfIt(t *testing.T) {
 
 func TestFrugalReaderOpensOnlyASmallView(t *testing.T) {
 	withCatalog(t, func(t *testing.T, r *rig) {
-		r.Put("small/x", smallView/2)
-		r.Put("large/x", smallView)
+		r.Put("small/x", SmallView/2)
+		r.Put("large/x", SmallView)
 		_, small := r.listAs(Query{Scope: nodetest.Scope("small"), Frugal: true})
 		_, large := r.listAs(Query{Scope: nodetest.Scope("large"), Frugal: true})
 		if _, forwarded := errors.AsType[*NotHeld](large); small != nil || !forwarded || r.Sent() != 1 || r.lifeOf("large") != removed {

@@ -85,10 +85,10 @@ func TestAllowanceFollowsWhatReadersWant(t *testing.T) {
 		"left before it came":    {func(d *demand) { d.join(full, "", false, 0); d.leave(full, 0) }, size, unlimited},
 		"left, and then it came": {func(d *demand) { d.join(full, "", false, 0); d.leave(full, 0); d.caughtUp(700) }, 0, 700 + 16<<10},
 		"paid up to leaving":     {func(d *demand) { d.join(full, "", true, 5); d.leave(full, 900) }, 0, 900 + 16<<10},
-		"a table awaits it":      {func(d *demand) { d.join(frugal, "", false, 7) }, size, 7 + smallView},
+		"a table awaits it":      {func(d *demand) { d.join(frugal, "", false, 7) }, size, 7 + SmallView},
 		"a table pays nothing":   {func(d *demand) { d.join(frugal, "", true, 0); d.leave(frugal, 900) }, 0, 16 << 10},
 		"a page of all":          {func(d *demand) { d.join(frugal, "", false, 0); d.page = 10 }, size, unlimited},
-		"a page of a part":       {func(d *demand) { d.join(frugal, "", false, 0); d.page = 9 }, size, smallView},
+		"a page of a part":       {func(d *demand) { d.join(frugal, "", false, 0); d.page = 9 }, size, SmallView},
 	} {
 		var d demand
 		c.story(&d)

@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// smallView is the most that a view may cost the link for a reader that wants only a little of it.
-	smallView = 200 << 10
+	// SmallView is the most that a view may cost the link for a reader that wants only a little of it.
+	SmallView = 200 << 10
 	unlimited = math.MaxInt64
 )
 
@@ -76,7 +76,7 @@ func (d *demand) allowance(objects uint64, size int64) int64 {
 	case d.readers[full] > 0 || d.pending == full:
 		return unlimited
 	case d.pending == frugal:
-		return d.paid + smallView
+		return d.paid + SmallView
 	}
 	return d.paid + min(size+slack, mostUnread+size/bestCompression)
 }

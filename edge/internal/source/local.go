@@ -174,7 +174,7 @@ func (l *Local) list(ctx context.Context, reader *catalog.Reader, read *Read) (*
 	}
 	s := reader.Snapshot()
 	if !read.Exact {
-		return l.page(ctx, reader, read, s, nil)
+		return l.firstPage(ctx, reader, read, s)
 	}
 	earlier, known := s.Undo(read.Version)
 	if !known {

@@ -12,6 +12,14 @@ import (
 	"github.com/metarelay/metarelay/pkg/selector"
 )
 
+func (l *Local) firstPage(ctx context.Context, reader *catalog.Reader, read *Read, s *snapshot.Snapshot) (*Objects, error) {
+	objects, err := l.page(ctx, reader, read, s, nil)
+	if err == nil && objects.Next != "" {
+		objects.unpaged = func() (*Objects, error) { return l.page(ctx, reader, &Read{Scope: read.Scope}, s, nil) }
+	}
+	return objects, err
+}
+
 // page goes through the index once to count. Where a body may be missing it reads that too,
 // as an answer that has begun can only be broken off.
 func (l *Local) page(ctx context.Context, reader *catalog.Reader, read *Read, s *snapshot.Snapshot, over snapshot.Overlay) (*Objects, error) {

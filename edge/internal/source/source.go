@@ -104,6 +104,9 @@ type Objects struct {
 	// Next is the Start of the next page, if there is one. Remaining counts what follows, if the scope has no selector.
 	Next      string
 	Remaining int64
+
+	// unpaged is set for a first page that has a next. It returns all pages of the same state as one.
+	unpaged func() (*Objects, error)
 }
 
 // Event is one event of a watch. A bookmark has no item.

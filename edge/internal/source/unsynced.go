@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/metarelay/metarelay/edge/internal/catalog"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -40,12 +41,13 @@ func (r *Router) doubts(answer *Answer, began time.Time) bool {
 
 // check first compares versions, because a forwarded answer that is newer than the view takes that from an outage.
 func (r *Router) check(ctx context.Context, read *Read, ask verb, own *Answer) (*Answer, error) {
-	found, err := r.Upstream.compare(ctx, read, own.Objects)
+	compared := withLaterPages(own.Objects)
+	found, err := r.Upstream.compare(ctx, read, compared)
 	if err != nil {
 		return r.again(ctx, read, ask, own)
 	}
 	// Of a first page, that says nothing about the next.
-	if found.same && own.Objects.Next == "" {
+	if found.same && compared.Next == "" {
 		own.Confirmed, own.Age.Stale = true, false
 		return own, nil
 	}
@@ -55,6 +57,18 @@ func (r *Router) check(ctx context.Context, read *Read, ask verb, own *Answer) (
 	}
 	own.Close()
 	return theirs, nil
+}
+
+// withLaterPages widens a first page to its whole list if that is small, since the client will be shown the rest unchecked.
+func withLaterPages(page *Objects) *Objects {
+	if page.unpaged == nil {
+		return page
+	}
+	list, err := page.unpaged()
+	if err != nil || list.Bytes > catalog.SmallView {
+		return page
+	}
+	return list
 }
 
 // checkState is check for the state that a watch begins with. It returns nil if the view is to answer.
