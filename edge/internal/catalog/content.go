@@ -59,6 +59,11 @@ type Age struct {
 	Stale bool
 }
 
+// Since is an age as it is told, in whole seconds. It rounds up, as the cloud's part may already make it ten seconds too low.
+func Since(currentAt time.Time) time.Duration {
+	return (time.Since(currentAt) + time.Second - 1).Truncate(time.Second)
+}
+
 func (v *view) age() Age {
 	u := v.peek()
 	if u.mirror == nil {

@@ -1,8 +1,6 @@
 package catalog
 
 import (
-	"time"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
@@ -21,7 +19,7 @@ func registerMetrics(c *Catalog) metrics {
 	gauge("lag_seconds", "Age of the stalest view in use, and 0 while all are live.", nil, func() (oldest int64) {
 		for _, v := range c.index.all() {
 			if state, age := v.state(); state == stateStale && !age.CurrentAt.IsZero() {
-				oldest = max(oldest, int64(time.Since(age.CurrentAt).Seconds()))
+				oldest = max(oldest, int64(Since(age.CurrentAt).Seconds()))
 			}
 		}
 		return oldest

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/metarelay/metarelay/edge/internal/catalog"
 	"github.com/metarelay/metarelay/edge/internal/render"
 	"github.com/metarelay/metarelay/edge/internal/snapshot"
 	"github.com/metarelay/metarelay/edge/internal/store"
@@ -110,8 +111,8 @@ func (c *call) noteRefusal(code int, reason string) {
 // warnStale adds the Warning of an answer that may trail the cluster.
 func (c *call) warnStale(currentAt time.Time) {
 	age := "of unknown age"
-	if since := time.Since(currentAt); since >= 0 && currentAt.Unix() > 0 {
-		age = since.Round(time.Second).String() + " old"
+	if time.Since(currentAt) >= 0 && currentAt.Unix() > 0 {
+		age = catalog.Since(currentAt).String() + " old"
 	}
 	why := "catching up with the cluster"
 	if !c.Uplink.Online() {
