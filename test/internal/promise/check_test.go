@@ -52,6 +52,10 @@ var breaks = []struct {
 		h.Faults = append(h.Faults, Fault{"killed", "n", Kills, span(104.9, 106)})
 		h.Sessions[withoutBookmarks].Watches[1] = watching(8, 107, 107.02, errorEvent(http.StatusGone, 107.01))
 	}},
+	{"Resumable", "gets 410", "410 in a long fault of the cluster, though nothing has changed", func(h *History) {
+		h.Faults = append(h.Faults, Fault{Span: span(80, 100)})
+		h.Sessions[withoutBookmarks].Watches[1] = watching(8, 105.01, 105.02, errorEvent(http.StatusGone, 105.02))
+	}},
 	{"Resumable", "another error", "an error of the node's", func(h *History) {
 		h.firstWatch(withBookmarks).Events[6] = errorEvent(http.StatusServiceUnavailable, 112)
 	}},
@@ -155,6 +159,10 @@ func TestCheckersAcceptWhatThePromisesAllow(t *testing.T) {
 		},
 		"410 after a part": func(h *History) {
 			h.rewatch(watching(4, 12.02, 101.001, stamped(4, 101), event(5, 101)), watching(5, 101.01, 101.03, errorEvent(http.StatusGone, 101.02)))
+		},
+		"the apiserver's 410 for a change that the cloud has long been unable to bring": func(h *History) {
+			h.Faults = append(h.Faults, Fault{Span: span(80, 100)})
+			h.Sessions[withoutBookmarks].Watches[1] = watching(8, 105.01, 113, errorEvent(http.StatusGone, 113))
 		},
 		"a watch that ends with its node": func(h *History) {
 			h.Faults = append(h.Faults, Fault{"killed", "n", Kills, span(129, 131)})

@@ -20,7 +20,7 @@ func (in *informer) checkWatches(broken report) {
 	for _, w := range in.Watches {
 		in.resume(w)
 		resumedWhole := in.whole
-		if w.refused() && resumedWhole && (in.onView || in.nothingHappened(w)) {
+		if w.refused() && resumedWhole && (in.onView && !in.diverted(w) || in.nothingHappened(w)) {
 			broken("a client that had it all gets 410", in.List.Query, w.End, fmt.Sprintf("resuming from %d", w.From))
 		}
 		for i, e := range w.Events {
