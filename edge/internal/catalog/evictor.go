@@ -53,8 +53,10 @@ func (e *evictor) forgetIfEmpty(v *view) {
 
 // giveUp removes a view that has outgrown its room. Its watchers go on at the apiserver.
 func (e *evictor) giveUp(v *view) {
-	older := e.older(v)
-	e.evictions.Add(float64(e.drop(mirror.ErrAsleep, unused, older...) + e.drop(mirror.ErrAsleep, whatever, v)))
+	evicted := e.drop(mirror.ErrAsleep, unused, e.older(v)...)
+	e.markOlder(v)
+	evicted += e.drop(mirror.ErrAsleep, whatever, v)
+	e.evictions.Add(float64(evicted))
 }
 
 // leastUsed returns the stored views, the dormant ones first, and each kind by when it was read.
@@ -137,6 +139,7 @@ func (e *evictor) evict(bytes int64, growing *view, allowed func(*view, use) boo
 	evicted := 0
 	for _, v := range picked {
 		klog.V(1).InfoS("Evicting a view", "scope", v.scope.String(), "bytes", v.record().Bytes)
+		e.markOlder(v)
 		evicted += e.drop(mirror.ErrAsleep, func(u use) bool { return allowed(v, u) }, v)
 	}
 	e.evictions.Add(float64(evicted))

@@ -44,6 +44,21 @@ func (v *view) agreesWith(other *view) bool {
 	return err == nil && held == told.Digest
 }
 
+// markOlder is for the older views that cannot go with one, as they are in use or need its room. They must not answer in its place.
+func (e *evictor) markOlder(leaving *view) {
+	told := leaving.record()
+	var marked []*store.View
+	for _, v := range e.before(leaving) {
+		if v.record().Epoch == told.Epoch && !v.agreesWith(leaving) {
+			v.replica.Disk.Miss(protocol.Written{Scope: leaving.scope.Scope(), Version: told.Since})
+			marked = append(marked, v.replica.Disk)
+		}
+	}
+	if len(marked) > 0 {
+		_ = e.disk.SaveMarks(marked...) // the store's health reports it
+	}
+}
+
 // raiseFloors keeps the views that outlive a newer one from catching up, through a cloud that lags, to a state between the two.
 func (e *evictor) raiseFloors(removed *view) {
 	told := removed.record()
