@@ -9,10 +9,13 @@ import (
 
 // borrow answers a get from a view with a selector, or returns nil. Such a view cannot tell
 // that a name is absent, but it can answer for an object that it has.
-func (o *opening) borrow(furthest rank) *Reader {
+func (o *opening) borrow(all candidates) *Reader {
 	q, online := o.q, o.options.Uplink.OnlineOrStarting()
+	furthest, answers := all.furthest(), all.forState() != nil
+	// One that is only as far as the others is of use if those are behind.
+	needless := func(v *view) bool { return v.rank().compare(furthest) < 0 || v.rank() == furthest && answers }
 	lenders := slices.DeleteFunc(o.index.overlapping(q.Scope, false), func(v *view) bool {
-		return !v.stored() || v.metadata && !q.Metadata || v.rank().compare(furthest) <= 0 || v.behind(q) || online && !v.peek().live()
+		return !v.stored() || v.metadata && !q.Metadata || needless(v) || v.behind(q) || online && !v.peek().live()
 	})
 	slices.SortFunc(lenders, func(a, b *view) int { return b.rank().compare(a.rank()) })
 	for _, lender := range lenders {

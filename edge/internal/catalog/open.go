@@ -106,7 +106,7 @@ func (o *opening) try() (*Reader, error) {
 		return nil, errAgain
 	}
 	if q.Get {
-		if reader := o.borrow(all.furthest()); reader != nil {
+		if reader := o.borrow(all); reader != nil {
 			return reader, nil
 		}
 	}
