@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/metarelay/metarelay/internal/bubble"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -24,7 +25,7 @@ func inBubble(t *testing.T, test func(*testing.T)) {
 	}
 	_, _ = protocol.Decode(protocol.Encode(&protocol.Body{Data: make([]byte, 1000)}), protocol.MaxUpstream)
 	defer forgetEncoders()
-	synctest.Test(t, test)
+	bubble.Test(t, test)
 }
 
 // pair is a sender and a receiver, with a link between them that takes a frame's time for each.

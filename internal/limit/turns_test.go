@@ -3,12 +3,13 @@ package limit
 import (
 	"context"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/metarelay/metarelay/internal/bubble"
 )
 
 func TestClientThatHasAllItsTurnsHoldsNoOtherUp(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		turns := NewTurns(2, 1)
 		take := func(client string) (func(), error) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)

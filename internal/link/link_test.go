@@ -11,13 +11,13 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/coder/websocket"
 	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
+	"github.com/metarelay/metarelay/internal/bubble"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -128,7 +128,7 @@ func dialInMemory(t *testing.T, lost *atomic.Bool) (node, cloud *websocket.Conn)
 }
 
 func TestFrameOnAQuietLinkIsDatedByItsOwnPacket(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		ws, accepted := dialInMemory(t, new(atomic.Bool))
 		dates := make(chan time.Time, 1)
 		var node *Conn
@@ -149,7 +149,7 @@ func TestFrameOnAQuietLinkIsDatedByItsOwnPacket(t *testing.T) {
 }
 
 func TestHeartbeatsKeepAQuietLinkAndProbesAndSilenceEndIt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var lost, stalled atomic.Bool
 		ws, accepted := dialInMemory(t, &lost)
 		var packets atomic.Int64

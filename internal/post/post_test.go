@@ -11,6 +11,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/metarelay/metarelay/internal/bubble"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -36,7 +37,7 @@ func connect(t *testing.T, near, far *Office) (toFar, toNear *Line) {
 }
 
 func TestSlowModuleHoldsOnlyItsOwnSenderBackAndKeepsTheOrderAcrossConnections(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		near, far, gate := NewOffice(), NewOffice(), make(chan struct{})
 		var got, want []string
 		far.Handle("slow", func(_ context.Context, peer string, content []byte) { <-gate; got = append(got, peer+string(content)) })
@@ -70,7 +71,7 @@ func TestSlowModuleHoldsOnlyItsOwnSenderBackAndKeepsTheOrderAcrossConnections(t 
 }
 
 func TestHandlersMayAnswerEachOther(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		offices, ended := []*Office{NewOffice(), NewOffice()}, make(chan struct{})
 		var lines [2]*Line
 		for i, o := range offices {
@@ -93,7 +94,7 @@ func TestHandlersMayAnswerEachOther(t *testing.T) {
 }
 
 func TestFailuresSayWhatBecameOfTheMessage(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		line, _ := connect(t, NewOffice(), NewOffice())
 		var deaf *Line
 		deaf = NewOffice().Open("deaf", func(protocol.Encoded) { deaf.Close() })
@@ -112,7 +113,7 @@ func TestFailuresSayWhatBecameOfTheMessage(t *testing.T) {
 }
 
 func TestPeerThatIgnoresTheWindowIsRefused(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		o, taken := NewOffice(), 0
 		o.Handle("stuck", func(ctx context.Context, _ string, _ []byte) { <-ctx.Done() })
 		go func() { _ = o.Run(t.Context()) }()
@@ -129,7 +130,7 @@ func TestPeerThatIgnoresTheWindowIsRefused(t *testing.T) {
 
 func TestHandlersWithFullMailboxesStillAnswerEachOther(t *testing.T) {
 	const count = 500
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		offices, gate := []*Office{NewOffice(), NewOffice()}, make(chan struct{})
 		var lines [2]*Line
 		var answers atomic.Int64

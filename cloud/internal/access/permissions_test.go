@@ -4,9 +4,9 @@ import (
 	"errors"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/metarelay/metarelay/internal/bubble"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
 
@@ -50,7 +50,7 @@ func TestUsersTakeTurnsHoweverManyRightsOneHas(t *testing.T) {
 
 func TestSlowChecksHoldUpNoOther(t *testing.T) {
 	// The bubble fails the test if the second check waits for the first.
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		checks, answered := newLane(1), make(chan struct{})
 		checks.start(t.Context(), func() { <-answered })
 		checks.start(t.Context(), func() { close(answered) })

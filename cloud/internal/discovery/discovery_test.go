@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/internal/bubble"
 	"github.com/metarelay/metarelay/internal/issuer"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -64,7 +65,7 @@ type rig struct {
 }
 
 func inBubble(t *testing.T, test func(*rig)) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		c := &fakeCluster{groups: map[string]string{"a": "mice"}, stale: map[string]bool{}, failures: map[string]error{}, reads: map[string]int{}}
 		nobody := newReaders(func(context.Context, issuer.Access) (bool, error) { return false, nil })
 		f := assembleFetcher(func(context.Context) error { return nil }, c.get, nobody)
@@ -165,7 +166,7 @@ func TestOnlyChangedGroupsAreReadAndOneThatTrailsItsListingIsReadAgain(t *testin
 }
 
 func TestNodesHearOfChangesOfLongFailuresAndOfTheirEnd(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var sums []uint64
 		a := announcer{deliver: func(d exchange.Delivery) {
 			frame, _ := protocol.Decode(d.Frame, protocol.MaxDownstream) // what does not decode is no notice
@@ -185,7 +186,7 @@ func TestNodesHearOfChangesOfLongFailuresAndOfTheirEnd(t *testing.T) {
 }
 
 func TestRightToTheIssuersDocumentsEndsOnlyWithANo(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		granted := issuer.Access{Path: protocol.KeysPath, Class: issuer.ServiceAccounts}
 		allowed, failure := true, error(nil)
 		r := newReaders(func(_ context.Context, access issuer.Access) (bool, error) {

@@ -23,6 +23,7 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/collection"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/cloud/internal/reach"
+	"github.com/metarelay/metarelay/internal/bubble"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
@@ -58,7 +59,7 @@ type rig struct {
 }
 
 func inBubble(t *testing.T, test func(*rig)) {
-	synctest.Test(t, func(t *testing.T) { withRig(t, test) })
+	bubble.Test(t, func(t *testing.T) { withRig(t, test) })
 }
 
 // withRig needs a bubble, which fails on any goroutine that is left.

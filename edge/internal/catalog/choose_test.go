@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
@@ -13,6 +12,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/mirror"
 	"github.com/metarelay/metarelay/edge/internal/nodetest"
 	"github.com/metarelay/metarelay/edge/internal/store"
+	"github.com/metarelay/metarelay/internal/bubble"
 )
 
 // advance moves views as time does: flags come and go, and positions only rise.
@@ -103,7 +103,7 @@ func gaveUp(why error, bytes int64) *mirror.Status {
 }
 
 func TestViewThatWasFetchedInVainWaitsLongerEachTime(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		d, v := newDeclined(), &view{scope: nodetest.Scope("")}
 		waits := func(s *mirror.Status) time.Duration {
 			d.note(v, s, demand{pending: full})

@@ -4,8 +4,9 @@ import (
 	"context"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/metarelay/metarelay/internal/bubble"
 )
 
 func TestSharesNeverAddUpToMoreThanTheBudget(t *testing.T) {
@@ -30,7 +31,7 @@ func TestTakersTogetherLeaveWhatIsToBeSpared(t *testing.T) {
 }
 
 func TestWorkLargerThanItsShareRunsAlone(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		b := NewBudget(1600)
 		done, err := b.Work(t.Context(), 1<<30)
 		if err != nil {

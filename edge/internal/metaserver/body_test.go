@@ -7,13 +7,13 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
 
 	"github.com/metarelay/metarelay/edge/internal/memory"
 	"github.com/metarelay/metarelay/edge/internal/render"
+	"github.com/metarelay/metarelay/internal/bubble"
 )
 
 func bodyTo(t *testing.T, client io.Writer, sending int64) *body {
@@ -59,7 +59,7 @@ func TestObjectThatIsMadeDifferentlyTheSecondTimeTearsTheBody(t *testing.T) {
 }
 
 func TestStalledClientsDoNotMakeAnotherClientsObjectBeRenderedAgain(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		const size = 1 << 20
 		object, reading := render.Pieces{make([]byte, size)}, bodyTo(t, io.Discard, 0)
 		for range 10 {

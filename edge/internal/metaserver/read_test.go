@@ -16,11 +16,12 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/nodetest"
 	"github.com/metarelay/metarelay/edge/internal/render"
 	"github.com/metarelay/metarelay/edge/internal/source"
+	"github.com/metarelay/metarelay/internal/bubble"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 func TestStalledListsAreBoundedAndHoldUpNoOtherCaller(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		server := New(Options{Registry: prometheus.NewRegistry(), Memory: memory.NewBudget(8 << 20), Uplink: nodetest.NewCloud().Uplink})
 		list := func(user string, size int64, write func()) error {
 			c := &call{Server: server, w: httptest.NewRecorder(), r: httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil), user: user}

@@ -3,8 +3,9 @@ package metaserver
 import (
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/metarelay/metarelay/internal/bubble"
 )
 
 func TestSchemaReadWaitsForTheLinkButNotForClients(t *testing.T) {
@@ -16,7 +17,7 @@ func TestSchemaReadWaitsForTheLinkButNotForClients(t *testing.T) {
 		"a stuck link": {fetching: time.Hour, waits: fetchWait},
 		"slow clients": {fetching: time.Second, sending: time.Hour, waits: time.Second + slowClient},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			turns, began := newSchemaTurns(), time.Now()
 			var holders sync.WaitGroup
 			for range schemasAtOnce {

@@ -14,6 +14,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/nodetest"
 	"github.com/metarelay/metarelay/edge/internal/snapshot"
 	"github.com/metarelay/metarelay/edge/internal/store"
+	"github.com/metarelay/metarelay/internal/bubble"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -64,7 +65,7 @@ type rig struct {
 }
 
 func withMirror(t *testing.T, test func(*testing.T, *rig)) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := &rig{t: t, options: nodetest.StoreOptions(t)}
 		r.allowance.Store(math.MaxInt64)
 		r.options.Budget = 1 << 20

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -15,6 +14,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/memory"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
+	"github.com/metarelay/metarelay/internal/bubble"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -27,7 +27,7 @@ func InBubble(t *testing.T, test func(*testing.T)) {
 	}
 	emptyPools()
 	defer emptyPools()
-	synctest.Test(t, test)
+	bubble.Test(t, test)
 }
 
 // emptyPools takes two collections, as a sync.Pool keeps its items through one.

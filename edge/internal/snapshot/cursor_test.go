@@ -7,13 +7,13 @@ import (
 	"maps"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
 	"pgregory.net/rapid"
 
 	"github.com/metarelay/metarelay/edge/internal/store"
+	"github.com/metarelay/metarelay/internal/bubble"
 )
 
 func TestWatcherEndsWithTheClustersStateAndVersionsNeverFall(t *testing.T) {
@@ -129,7 +129,7 @@ func TestEventsThatShareAVersionAllArrive(t *testing.T) {
 }
 
 func TestSlowWatcherDoesNotSkipLateEventsThatWereTrimmed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		feed, c := feedOf(x), newClient(nil, false)
 		cursor := feed.Load().Follow()
 		next := feed.Load().Next(nil, 10, &Step{Kind: LateEvents, To: 10, Changes: []Change{{Old: x}}})

@@ -6,12 +6,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
 
 	"github.com/metarelay/metarelay/edge/internal/store"
+	"github.com/metarelay/metarelay/internal/bubble"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -161,7 +161,7 @@ func TestTrimLeavesWatchersTimeToGetToAStep(t *testing.T) {
 		"large event": {&Step{To: 11, Changes: []Change{{Old: large}}}, keptAnyway},
 		"catch-up":    {NewCatchUp(10, 11, []Change{{Old: large}}), catchUpKept},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			s := New(nil, 10, store.Quiet{Since: 10}).Next(nil, 11, c.step)
 			time.Sleep(c.kept - time.Millisecond)
 			s.Trim(0)

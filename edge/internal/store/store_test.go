@@ -10,12 +10,12 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
 
 	"github.com/metarelay/metarelay/edge/internal/seal"
+	"github.com/metarelay/metarelay/internal/bubble"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -305,7 +305,7 @@ func TestMarksAndEntriesOutlastAReopenAndMissedWritesEndAtTheirVersion(t *testin
 }
 
 func TestReplacedBodyLeavesTheDiskInTimeAndStaysForWatchers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		s, before := open(t, t.TempDir(), seal.Key{}, roomy), podsOf("a", 1, 10)
 		var running sync.WaitGroup
 		running.Go(func() { _ = s.Run(t.Context()) })
