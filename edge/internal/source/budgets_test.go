@@ -242,6 +242,11 @@ func TestListOfAPastVersionPaysForNoLargeCatchUp(t *testing.T) {
 }
 
 func TestViewThatWasPassedOverForLackOfMemoryGivesNoOlderStateOffline(t *testing.T) {
+	t.Run("list", func(t *testing.T) { expectNoOlderStateAfterAForwardedList(t, 0) })
+	t.Run("page", func(t *testing.T) { expectNoOlderStateAfterAForwardedList(t, 500) })
+}
+
+func expectNoOlderStateAfterAForwardedList(t *testing.T, limit int64) {
 	withMemory(t, 256<<10, func(t *testing.T, r *rig) {
 		// Each index fits, but not both.
 		for _, namespace := range []string{"a", "b"} {
@@ -254,7 +259,9 @@ func TestViewThatWasPassedOverForLackOfMemoryGivesNoOlderStateOffline(t *testing
 			t.Fatal(err)
 		}
 		r.PutLabelled("b/x", 10, 1000)
-		forwarded, err := r.List(t.Context(), readOf("b"))
+		read := readOf("b")
+		read.Limit = limit
+		forwarded, err := r.List(t.Context(), read)
 		if err != nil || forwarded.Response == nil {
 			t.Fatalf("the list is not forwarded: %v", err)
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/metarelay/metarelay/edge/internal/catalog"
 	"github.com/metarelay/metarelay/edge/internal/memory"
+	"github.com/metarelay/metarelay/edge/internal/mirror"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -66,8 +67,9 @@ func (l *Local) open(ctx context.Context, read *Read, q catalog.Query) (*catalog
 	defer cancel()
 	reader, err := l.views.Open(ctx, q)
 	if notHeld, ok := errors.AsType[*catalog.NotHeld](err); ok {
-		// A glance, or a disk that fails, is not worth the stored state.
-		outruns := !q.Frugal && !q.Watch && !errors.Is(err, store.ErrWrite) && l.views.MayAnswer(read.Scope)
+		// A glance, or a disk that fails, is not worth the stored state. A page that only a budget turns away is no glance.
+		glance := q.Frugal && (q.Page == 0 || !mirror.OverBudget(notHeld.Cause))
+		outruns := !glance && !q.Watch && !errors.Is(err, store.ErrWrite) && l.views.MayAnswer(read.Scope)
 		return nil, nil, &Unserved{Otherwise: notHeld.Cause, Resource: notHeld.Resource, outruns: outruns}
 	}
 	if err != nil {
