@@ -55,11 +55,12 @@ func (o *opening) borrowFrom(lender *view, online bool) *Reader {
 
 func (o *opening) remember(name *view, seed *mirror.Seed, online bool) bool {
 	stored := name.record()
-	if stored.Digest == seed.Objects[0].Digest && len(stored.Missed) == 0 {
+	same := stored.Digest == seed.Objects[0].Digest
+	if same && len(stored.Missed) == 0 {
 		return true
 	}
 	seed.Quiet = store.Quiet{Since: seed.Version}
 	adopted, err := name.replica.TryAdopt(seed, o.evictor.roomFor(name))
-	// An awake view of the name answers for itself. Offline, a node without room still serves what it has.
-	return adopted && (err == nil || !online)
+	// An awake view of the name with another object answers for itself. Offline, a node without room still serves what it has.
+	return adopted && err == nil || !online && (adopted || same)
 }

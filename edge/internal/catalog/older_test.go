@@ -3,6 +3,7 @@ package catalog
 import (
 	"errors"
 	"testing"
+	"testing/synctest"
 
 	"github.com/metarelay/metarelay/edge/internal/nodetest"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -40,7 +41,7 @@ func TestOlderViewThatOutlivesANewerDoesNotAnswerInItsPlace(t *testing.T) {
 }
 
 func TestBorrowedGetIsAnsweredAgainThoughTheViewOfItsNameIsBehind(t *testing.T) {
-	withCatalog(t, func(_ *testing.T, r *rig) {
+	withCatalog(t, func(t *testing.T, r *rig) {
 		r.Put("a/x", 10)
 		r.expectCount(get("a/x"), 1)
 		idle()
@@ -54,5 +55,10 @@ func TestBorrowedGetIsAnsweredAgainThoughTheViewOfItsNameIsBehind(t *testing.T) 
 		for range 2 {
 			r.expectCount(get("a/x"), 1)
 		}
+		if err := r.wake(r.index.find(nodetest.Scope("a/x"), false), "reader", full); err != nil {
+			t.Fatal(err)
+		}
+		synctest.Wait()
+		r.expectCount(get("a/x"), 1)
 	})
 }

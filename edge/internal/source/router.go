@@ -67,11 +67,11 @@ func (r *Router) preferNode(ctx context.Context, read *Read, ask verb) (*Answer,
 }
 
 // againIfCut gives a read that failed as the link did a second try. The node may have an older
-// state, which was not good enough while there was a link.
+// state, which was not good enough while there was a link, or hope of one.
 func (r *Router) againIfCut(try func() (*Answer, error)) (*Answer, error) {
-	wasOnline := r.Uplink.Online()
+	wasOnline := r.Uplink.OnlineOrStarting()
 	answer, err := try()
-	if err != nil && wasOnline && !r.Uplink.Online() {
+	if err != nil && wasOnline && !r.Uplink.OnlineOrStarting() {
 		return try()
 	}
 	return answer, err

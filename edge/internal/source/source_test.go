@@ -21,6 +21,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/nodetest"
 	"github.com/metarelay/metarelay/edge/internal/snapshot"
 	"github.com/metarelay/metarelay/edge/internal/store"
+	"github.com/metarelay/metarelay/edge/internal/uplink"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
@@ -176,6 +177,20 @@ func TestOfflineALostPageIsExpiredAndAFutureVersionTooLarge(t *testing.T) {
 		}
 		if _, err := r.List(t.Context(), future); !apierrors.IsTimeout(err) {
 			t.Errorf("the future gets %v", err)
+		}
+	})
+}
+
+func TestReadThatFailsAsAStartingNodeFindsNoLinkIsTriedAgain(t *testing.T) {
+	nodetest.InBubble(t, func(t *testing.T) {
+		r, tries := &Router{Uplink: uplink.New(func(uplink.Outbound) {})}, 0
+		_, _ = r.againIfCut(func() (*Answer, error) { // each try fails
+			tries++
+			r.Uplink.Handle(uplink.Inbound{State: &uplink.State{}})
+			return nil, uplink.ErrOffline
+		})
+		if tries != 2 {
+			t.Errorf("it was tried %d times", tries)
 		}
 	})
 }
