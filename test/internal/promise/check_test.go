@@ -181,6 +181,11 @@ func TestCheckersAcceptWhatThePromisesAllow(t *testing.T) {
 			h.add(list(113, 10, 8))
 			h.Reads[len(h.Reads)-2].Forwarded, h.Reads[len(h.Reads)-3].Forwarded = true, true
 		},
+		"the same objects at a lower version than the apiserver's, when one has come and gone": func(h *History) {
+			theirs, own := list(113, 9), list(113.5, 4)
+			theirs.Fields, own.Fields, theirs.Forwarded = "metadata.name=c", "metadata.name=c", true
+			h.add(theirs, own)
+		},
 		"503 for a dormant view that was costly to refresh": func(h *History) {
 			lateWrite(h, http.StatusOK)
 			h.add(refusal(50, all))

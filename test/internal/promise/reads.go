@@ -65,7 +65,8 @@ func checkForward(o *oracle, broken report) {
 		before := earlier[sort.Search(len(earlier), func(i int) bool { return earlier[i].by > r.Start })-1]
 		next := earlier[len(earlier)-1]
 		next.by = r.End
-		windows := o.timeline(r.Query).windows(r)
+		// An answer also shows a later state that has the same objects.
+		windows := append(o.timeline(r.Query).windows(r), o.timeline(r.Query).lastTrue(r))
 		i := slices.IndexFunc(windows, func(w window) bool { return w.until > before.content })
 		if i < 0 {
 			broken("a repeated read shows an earlier state", r.Query, r.End, fmt.Sprintf("got %s after an answer that had the change at %d", r.outcome(), before.content))
