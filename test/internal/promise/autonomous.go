@@ -72,7 +72,7 @@ func (o *oracle) excused(last, r Read) bool {
 	if o.emptyAndUnread(last, r) {
 		return true
 	}
-	return r.Code == http.StatusServiceUnavailable && !o.calm(r.Span) && (o.missesWrite(last, r) || o.outrun(last, r))
+	return r.Code == http.StatusServiceUnavailable && !o.calm(r.Span) && (o.missesWrite(last, r) || o.outrun(last, r) || o.outrunByWatch(last, r))
 }
 
 // emptyAndUnread: an empty view that nobody reads for two resync periods goes away.
@@ -97,9 +97,10 @@ func (o *oracle) missesWrite(last, r Read) bool {
 	})
 }
 
-// clusterFailedDuring says that the apiserver may have taken a write, and then not let a view catch up with it.
+// clusterFailedDuring says that the apiserver may have taken a write, and not let a view catch up with it.
 func (o *oracle) clusterFailedDuring(w Write) bool {
-	return slices.ContainsFunc(o.Faults, func(f Fault) bool { return f.Node == "" && w.Start <= f.Start && f.Start <= w.End })
+	begins := slices.ContainsFunc(o.Faults, func(f Fault) bool { return f.Node == "" && w.Start <= f.Start && f.Start <= w.End })
+	return begins || o.stillInTrouble(w.Start)
 }
 
 // mayHold is false only if the scope rules a name out.
@@ -142,6 +143,27 @@ func (o *oracle) outrun(last, r Read) bool {
 		unsynced := o.clusterFaultTime(Span{other.Start - resyncTime, other.End}) > 0
 		return (other.Forwarded || died) && (unsynced || !glance && other.length() >= viewPatience)
 	})
+}
+
+// outrunByWatch: a diverted watch of the same scope may have shown a change that the view has not reached.
+func (o *oracle) outrunByWatch(last, r Read) bool {
+	since := Span{last.Start, r.End}
+	ahead := func(e Event) bool { return e.IsChange() && since.contains(instant(e.At)) && o.stillInTrouble(e.At) }
+	return slices.ContainsFunc(o.Sessions, func(s *Session) bool {
+		same := s.List.Node == r.Node && s.List.Scope == r.Scope
+		return same && slices.ContainsFunc(s.Watches, func(w *Watch) bool { return slices.ContainsFunc(w.Events, ahead) })
+	})
+}
+
+// longTrouble says that by a time the cloud may have been unable to follow the cluster for longer than watches and writes wait.
+func (o *oracle) longTrouble(by time.Duration) bool {
+	const briefTrouble = 15 * time.Second
+	return o.clusterFaultTime(Span{by - 2*time.Minute, by}) >= briefTrouble
+}
+
+// stillInTrouble says that such a trouble may not be over at a time.
+func (o *oracle) stillInTrouble(at time.Duration) bool {
+	return o.longTrouble(at) && o.clusterFaultTime(Span{at - resyncTime, at}) > 0
 }
 
 // clusterFaultTime is how much of a span faults of the cloud or the cluster have taken.

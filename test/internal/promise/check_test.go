@@ -195,6 +195,21 @@ func TestCheckersAcceptWhatThePromisesAllow(t *testing.T) {
 			h.read(70).Code = 0
 			h.add(refusal(50, all))
 		},
+		"503 after a write that the cloud has long been unable to follow": func(h *History) {
+			h.Faults = append(h.Faults, Fault{Span: span(96, 112.5)})
+			h.Reads = h.Reads[:len(h.Reads)-2]
+			h.Calms = h.Calms[:1]
+			h.Sessions = h.Sessions[sheltered:]
+			h.add(refusal(113, all))
+		},
+		"503 after a diverted watch has shown a change": func(h *History) {
+			h.Faults = append(h.Faults, Fault{Span: span(96, 111.5)})
+			h.Reads = h.Reads[:len(h.Reads)-2]
+			h.Calms = h.Calms[:1]
+			h.Writes[1].Node = ""
+			h.add(refusal(113, all))
+		},
+		"a sheltered watcher's event that came before the shelter began": func(h *History) { h.Shelters[0].Start = at(30.5) },
 		"503 under a small disk budget": func(h *History) {
 			h.configure(func(s *Settings) { s.DiskBudget = 1000 })
 			h.add(refusal(50, all))

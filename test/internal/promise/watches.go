@@ -50,9 +50,11 @@ func checkIsolated(o *oracle, broken report) {
 			if s.List.Node != shelter.Node || !s.span().contains(instant(shelter.Start)) {
 				continue
 			}
+			// Its first events may come while the calm before it is still ending.
+			byItsEnd := Calm{Span{End: shelter.End}, shelter.From, shelter.To}
 			var got []Event
 			for _, w := range s.Watches {
-				got = append(got, w.changesIn(shelter.Calm)...)
+				got = append(got, w.changesIn(byItsEnd)...)
 			}
 			if want := o.timeline(s.List.Query).after(shelter.From).upTo(shelter.To); !slices.EqualFunc(want, got, step.is) {
 				broken("another node's faults reach a bystander", s.List.Query, shelter.End, fmt.Sprintf("got %v, and the apiserver sent %v", got, want))
@@ -96,10 +98,7 @@ func (in *informer) checkStaysOpen(broken report) {
 }
 
 // diverted says that the cloud may have been unable to follow the cluster for so long that the watch turned to the apiserver.
-func (in *informer) diverted(w *Watch) bool {
-	const briefTrouble = 15 * time.Second
-	return in.clusterFaultTime(Span{w.End - 2*time.Minute, w.End}) >= briefTrouble
-}
+func (in *informer) diverted(w *Watch) bool { return in.longTrouble(w.End) }
 
 // settling is a time by which watchers must have the state at a version.
 type settling struct {
