@@ -33,6 +33,19 @@ func awaitUnsynced(s *site.Site, edge *relay.Edge, uri string) {
 	s.Until("the node to hear of it", func() bool { return strings.Contains(s.View(edge, uri).Get("problem").Str, "cannot follow") })
 }
 
+// newUnsyncedView has a node hold the ConfigMaps a and b, which the cloud then fails to follow.
+func newUnsyncedView(t *testing.T) (*site.Site, *relay.Edge, string) {
+	t.Helper()
+	s, g, cloud, edge := newGatedRelay(t)
+	maps := s.Path("configmaps")
+	s.ConfigMap("a")
+	s.ConfigMap("b")
+	s.Get(edge.API, maps)
+	failConfigMaps(s, g, cloud)
+	awaitUnsynced(s, edge, maps)
+	return s, edge, maps
+}
+
 func TestManyWatchesAtTheApiserverLeaveTheirCallerItsWrites(t *testing.T) {
 	const count = 300
 	s, g, cloud, edge := newGatedRelay(t)
@@ -93,13 +106,7 @@ func TestNoReadGoesBackBehindWhatTheApiserverHasShown(t *testing.T) {
 }
 
 func TestNoReadGoesBackBehindALaterPage(t *testing.T) {
-	s, g, cloud, edge := newGatedRelay(t)
-	maps := s.Path("configmaps")
-	s.ConfigMap("a")
-	s.ConfigMap("b")
-	s.Get(edge.API, maps)
-	failConfigMaps(s, g, cloud)
-	awaitUnsynced(s, edge, maps)
+	s, edge, maps := newUnsyncedView(t)
 	secondPage := func() string {
 		next := s.Get(edge.API, maps+"?limit=1").Get("metadata.continue").Str
 		return string(s.Get(edge.API, maps+"?limit=1&continue="+next).Body)
@@ -163,13 +170,7 @@ func TestWriteWaitsForAViewWhoseTroubleIsAboutToEnd(t *testing.T) {
 }
 
 func TestUnchangedViewOutlastsEveryKindOfReadWhileTheCloudFails(t *testing.T) {
-	s, g, cloud, edge := newGatedRelay(t)
-	maps := s.Path("configmaps")
-	s.ConfigMap("a")
-	s.ConfigMap("b")
-	s.Get(edge.API, maps)
-	failConfigMaps(s, g, cloud)
-	awaitUnsynced(s, edge, maps)
+	s, edge, maps := newUnsyncedView(t)
 	s.ExpectEvents(s.Watch(edge.API, maps), "ADDED a", "ADDED b")
 	s.Get(edge.API.With("Accept", api.AsTable), maps)
 	for _, query := range []string{"", "?limit=1", "?limit=2", "?limit=500&resourceVersion=0"} {
