@@ -15,17 +15,16 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/access"
+	"github.com/metarelay/metarelay/cloud/internal/asnode"
 	"github.com/metarelay/metarelay/cloud/internal/authority"
 	"github.com/metarelay/metarelay/cloud/internal/certify"
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
-	"github.com/metarelay/metarelay/cloud/internal/controllers"
 	"github.com/metarelay/metarelay/cloud/internal/discovery"
 	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/cloud/internal/forward"
 	"github.com/metarelay/metarelay/cloud/internal/hub"
 	"github.com/metarelay/metarelay/cloud/internal/leader"
-	"github.com/metarelay/metarelay/cloud/internal/nodestatus"
 	"github.com/metarelay/metarelay/internal/admin"
 	"github.com/metarelay/metarelay/internal/machine"
 	"github.com/metarelay/metarelay/internal/post"
@@ -113,9 +112,10 @@ func (r *replica) assemble() (err error) {
 	r.signer = &certify.Signer{Cluster: r.kube, Namespace: r.SystemNamespace, Name: r.ServingSigner, OmitLoopback: r.ServingOmitLoopback, RelayCA: r.authority.Pin}
 	all := &services{
 		controllers: r.controllers, center: center, reviewer: reviewer, catalog: discovery.New(r.kube, toHub.Send),
-		certifier: certify.New(r.signer, r.servingAddresses),
+		certifier: certify.New(r.signer, r.servingAddresses), signer: r.signer,
 	}
-	if all.forwarder, err = forward.New(r.kube.Config, r.limits, center, all.catalog); err != nil {
+	nodes := asnode.New(r.kube, r.SystemNamespace)
+	if all.forwarder, err = forward.New(r.kube.Config, r.limits, center, all.catalog, nodes); err != nil {
 		return err
 	}
 	refused := exchange.CountRefusals(r.registry)
@@ -142,7 +142,7 @@ func (r *replica) assemble() (err error) {
 			func(ctx context.Context) error { return r.hub.Run(ctx, r.nodePort) })
 	})
 	toController.Serve(streams.Handle, func(ctx context.Context) error {
-		return serve.All(ctx, streams.Run, center.Run, all.catalog.Run, all.reviewer.Run, r.office.Run, serve.On(r.adminPort, status),
+		return serve.All(ctx, streams.Run, center.Run, all.catalog.Run, all.reviewer.Run, nodes.Run, r.office.Run, serve.On(r.adminPort, status),
 			func(ctx context.Context) error { return r.controllers.Run(ctx, election, r.registry) })
 	})
 	return nil
@@ -151,19 +151,4 @@ func (r *replica) assemble() (err error) {
 // notices are what every node is told on each connection, and after each change.
 func (r *replica) notices() []protocol.Frame {
 	return []protocol.Frame{&protocol.ClusterState{Down: r.kube.Down(), Time: time.Now().UnixMilli()}, r.signer.Notice()}
-}
-
-// addControllers adds those with work of their own. The others answer streams, in services.
-func (r *replica) addControllers() {
-	r.controllers.Add(tokenCleaner, r.office, controllers.Controller{Lead: r.authority.CleanTokens})
-	if r.controllers.Off(nodeStatus) == nil {
-		recorder := nodestatus.NewRecorder(nodestatus.Options{
-			Cluster: r.kube, Hub: r.hub, Namespace: r.SystemNamespace, Replica: r.name, LeaseDuration: r.LeaderElectLeaseDuration,
-		})
-		r.controllers.Add(nodeStatus, r.office, controllers.Controller{Run: recorder.Run, Lead: recorder.Lead, Handle: recorder.Handle})
-	}
-	shared := &Shared{RESTConfig: r.kube.Config, Client: r.kube.Typed, Dynamic: r.kube.Dynamic, hub: r.hub}
-	for _, c := range r.HostControllers {
-		r.controllers.Add(c.Name, r.office, c.with(shared))
-	}
 }

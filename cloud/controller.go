@@ -9,6 +9,7 @@ import (
 
 	"github.com/metarelay/metarelay/cloud/internal/controllers"
 	"github.com/metarelay/metarelay/cloud/internal/hub"
+	"github.com/metarelay/metarelay/cloud/internal/nodestatus"
 	"github.com/metarelay/metarelay/internal/post"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -77,4 +78,19 @@ func (c Controller) with(shared *Shared) controllers.Controller {
 		}
 	}
 	return bound
+}
+
+// addControllers adds those with work of their own. The others answer streams, in services.
+func (r *replica) addControllers() {
+	r.controllers.Add(tokenCleaner, r.office, controllers.Controller{Lead: r.authority.CleanTokens})
+	if r.controllers.Off(nodeStatus) == nil {
+		recorder := nodestatus.NewRecorder(nodestatus.Options{
+			Cluster: r.kube, Hub: r.hub, Namespace: r.SystemNamespace, Replica: r.name, LeaseDuration: r.LeaderElectLeaseDuration,
+		})
+		r.controllers.Add(nodeStatus, r.office, controllers.Controller{Run: recorder.Run, Lead: recorder.Lead, Handle: recorder.Handle})
+	}
+	shared := &Shared{RESTConfig: r.kube.Config, Client: r.kube.Typed, Dynamic: r.kube.Dynamic, hub: r.hub}
+	for _, c := range r.HostControllers {
+		r.controllers.Add(c.Name, r.office, c.with(shared))
+	}
 }

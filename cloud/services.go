@@ -20,6 +20,7 @@ type services struct {
 	catalog     *discovery.Catalog
 	forwarder   *forward.Forwarder
 	certifier   *certify.Certifier
+	signer      *certify.Signer
 }
 
 func (all *services) serve(s *exchange.Stream, opening protocol.Frame) error {
@@ -50,6 +51,12 @@ func (all *services) serve(s *exchange.Stream, opening protocol.Frame) error {
 			return err
 		}
 		return all.certifier.Certify(s, request)
+	case *protocol.Trust:
+		roots, err := all.signer.Roots()
+		if err == nil {
+			s.Send(roots)
+		}
+		return err
 	case *protocol.Discover:
 		return all.catalog.Discover(s, request)
 	}

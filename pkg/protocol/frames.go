@@ -250,6 +250,8 @@ type Request struct {
 	// More says that the body comes in Body frames instead, as the cloud gives Credit. Length is its size, or 0 if that is not known.
 	More   bool  `cbor:"9,keyasint,omitempty"`
 	Length int64 `cbor:"10,keyasint,omitempty"`
+	// Kubelet adds to AsNode that only root on the node can have asked. The cloud may then use a certificate of the node's.
+	Kubelet bool `cbor:"11,keyasint,omitempty"`
 }
 
 // Response is the head of the apiserver's answer.
@@ -325,6 +327,16 @@ type Signer struct {
 	Sum uint64 `cbor:"1,keyasint"`
 	// OmitLoopback says that the cloud approves no loopback name or address.
 	OmitLoopback bool `cbor:"2,keyasint,omitempty"`
+}
+
+// Trust asks for the cluster's CAs.
+type Trust struct{}
+
+// Roots answers Trust.
+type Roots struct {
+	PEM []byte `cbor:"1,keyasint"`
+	// Signer is the Sum of the Signer that has these CAs. They have changed only if that has.
+	Signer uint64 `cbor:"2,keyasint"`
 }
 
 // ClusterState comes on NoticeStream, on each connection and when Down changes.

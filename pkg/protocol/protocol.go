@@ -12,6 +12,7 @@
 //	Review     Verdict
 //	Hold       Verdict...
 //	Certify    Certificate
+//	Trust      Roots
 //	Request    Response Body...     (the node returns Credit as it reads)
 //	Discover   Documents
 //

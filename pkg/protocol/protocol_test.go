@@ -38,6 +38,7 @@ var frames = []Frame{
 	&Confirm{scope, []byte{1}}, &Confirmed{1, true}, &Request{Narrow: true}, &Commit{Lag: 1},
 	&Subscribe{Patient: true, Warnings: true}, &Unsynced{"c", true}, &Resource{Warnings: []string{"w"}},
 	&Request{Upgrade: "u", More: true, Length: 1}, &Body{Trailer: map[string][]string{"A": {"b"}}}, &Credit{End: true},
+	&Request{Kubelet: true}, &Trust{}, &Roots{[]byte{1}, 2},
 }
 
 // The frames in testdata are what released nodes and clouds send. Add to that file, and never change a line.

@@ -37,6 +37,8 @@ const (
 	tagConfirm
 	tagConfirmed
 	tagUnsynced
+	tagTrust
+	tagRoots
 )
 
 func (*Subscribe) tag() byte    { return tagSubscribe }
@@ -74,6 +76,8 @@ func (*Accept) tag() byte       { return tagAccept }
 func (*Confirm) tag() byte      { return tagConfirm }
 func (*Confirmed) tag() byte    { return tagConfirmed }
 func (*Unsynced) tag() byte     { return tagUnsynced }
+func (*Trust) tag() byte        { return tagTrust }
+func (*Roots) tag() byte        { return tagRoots }
 
 func newFrame(tag byte) Frame {
 	switch tag {
@@ -147,6 +151,10 @@ func newFrame(tag byte) Frame {
 		return new(Confirmed)
 	case tagUnsynced:
 		return new(Unsynced)
+	case tagTrust:
+		return new(Trust)
+	case tagRoots:
+		return new(Roots)
 	}
 	return nil
 }

@@ -13,11 +13,9 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"time"
 
 	"golang.org/x/time/rate"
 	certificatesv1 "k8s.io/api/certificates/v1"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typed "k8s.io/client-go/kubernetes/typed/certificates/v1"
@@ -27,12 +25,6 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/pkg/protocol"
-)
-
-// The request is looked at less and less often: a cluster may have no signer at all.
-const (
-	firstPoll   = 100 * time.Millisecond
-	longestPoll = 5 * time.Minute
 )
 
 // A whole fleet asks when the CA changes. Each certificate takes about six calls, so this is a quarter of --kube-api-qps.
@@ -72,29 +64,12 @@ func (c *Certifier) Certify(s *exchange.Stream, request *protocol.Certify) error
 	if err := c.submit(ctx, name, text); err != nil {
 		return fmt.Errorf("the cloud cannot request the certificate: %w", err)
 	}
-	for began := time.Now(); ; {
-		select {
-		case <-time.After(min(firstPoll+time.Since(began)/4, longestPoll)):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		csr, err := c.requests.Get(ctx, name, metav1.GetOptions{})
-		if err != nil {
-			return err
-		}
-		if !bytes.Equal(csr.Spec.Request, text) {
-			return errors.New("the node has made another request since")
-		}
-		for _, condition := range csr.Status.Conditions {
-			if condition.Type != certificatesv1.CertificateApproved {
-				return errors.Join(fmt.Errorf("the cluster's signer says %s: %s", condition.Type, condition.Message), c.remove(ctx, csr))
-			}
-		}
-		if len(csr.Status.Certificate) > 0 {
-			s.Send(&protocol.Certificate{PEM: csr.Status.Certificate, Signer: c.signer.sumOf(csr.Status.Certificate)})
-			return c.remove(ctx, csr)
-		}
+	csr, err := AwaitSigned(ctx, c.requests, name, text)
+	if err != nil {
+		return err
 	}
+	s.Send(&protocol.Certificate{PEM: csr.Status.Certificate, Signer: c.signer.sumOf(csr.Status.Certificate)})
+	return Remove(ctx, c.requests, csr)
 }
 
 // vet matters: whoever has a certificate from this signer for the apiserver's name can pass for the apiserver.
@@ -132,7 +107,7 @@ func (c *Certifier) submit(ctx context.Context, name string, text []byte) error 
 	csr, err := c.requests.Get(ctx, name, metav1.GetOptions{})
 	stale := err == nil && (!bytes.Equal(csr.Spec.Request, text) || csr.Spec.SignerName != want.SignerName || !slices.Equal(csr.Spec.Usages, want.Usages))
 	if stale {
-		err = c.remove(ctx, csr)
+		err = Remove(ctx, c.requests, csr)
 	}
 	if stale && err == nil || apierrors.IsNotFound(err) {
 		csr, err = c.requests.Create(ctx, &certificatesv1.CertificateSigningRequest{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: want}, metav1.CreateOptions{})
@@ -140,16 +115,5 @@ func (c *Certifier) submit(ctx context.Context, name string, text []byte) error 
 	if err != nil || len(csr.Status.Conditions) > 0 {
 		return err
 	}
-	csr.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{
-		Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue, Reason: "MetarelayApproved", Message: "The node has joined, and may have these addresses.",
-	}}
-	_, err = c.requests.UpdateApproval(ctx, name, csr, metav1.UpdateOptions{})
-	return err
-}
-
-func (c *Certifier) remove(ctx context.Context, csr *certificatesv1.CertificateSigningRequest) error {
-	// The node closes its stream as soon as it has its answer.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
-	defer cancel()
-	return c.requests.Delete(ctx, csr.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &csr.UID}})
+	return Approve(ctx, c.requests, csr, "The node has joined, and may have these addresses.")
 }

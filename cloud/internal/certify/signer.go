@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"fmt"
 	"os"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -56,6 +57,19 @@ func (s *Signer) Notice() *protocol.Signer {
 		notice.Sum = t.sum
 	}
 	return notice
+}
+
+// Roots returns the cluster's CAs, as far as the cloud knows them.
+func (s *Signer) Roots() (*protocol.Roots, error) {
+	t := s.current.Load()
+	if t == nil {
+		return nil, protocol.Unavailable.Because("the cloud has not read the cluster's CAs yet")
+	}
+	all := t.roots
+	if !strings.Contains(all, string(t.apiserverCA)) {
+		all += "\n" + string(t.apiserverCA)
+	}
+	return &protocol.Roots{PEM: []byte(all), Signer: t.sum}, nil
 }
 
 // Run follows the cluster's CAs until ctx ends, and calls changed when there is a new Notice.

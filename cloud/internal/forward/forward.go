@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/metarelay/metarelay/cloud/internal/access"
+	"github.com/metarelay/metarelay/cloud/internal/asnode"
 	"github.com/metarelay/metarelay/cloud/internal/discovery"
 	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
@@ -40,6 +41,7 @@ type Forwarder struct {
 	center  *dynamiccontroller.HandlerCenter
 	limits  reach.Limits
 	catalog *discovery.Catalog
+	nodes   *asnode.Nodes
 	base    *url.URL
 	// upgrades speak HTTP/1.1 alone, as no other version can switch protocols.
 	requests, upgrades transports
@@ -47,8 +49,8 @@ type Forwarder struct {
 }
 
 // New returns a forwarder to the cluster of config.
-func New(config *rest.Config, limits reach.Limits, center *dynamiccontroller.HandlerCenter, catalog *discovery.Catalog) (f *Forwarder, err error) {
-	f = &Forwarder{center: center, limits: limits, catalog: catalog, uploads: newUploads()}
+func New(config *rest.Config, limits reach.Limits, center *dynamiccontroller.HandlerCenter, catalog *discovery.Catalog, nodes *asnode.Nodes) (f *Forwarder, err error) {
+	f = &Forwarder{center: center, limits: limits, catalog: catalog, nodes: nodes, uploads: newUploads()}
 	if f.base, _, err = rest.DefaultServerUrlFor(config); err != nil {
 		return nil, err
 	}
@@ -74,19 +76,22 @@ func (f *Forwarder) Forward(s *exchange.Stream, asked *protocol.Request) error {
 	if access.ForeignToken(s.Node, asked.Token) {
 		return answerWith(s, apierrors.NewUnauthorized("Unauthorized: the token is bound to another node"))
 	}
+	via, err := f.transportFor(s, asked)
+	if protocol.CloudForbidden.Is(err) {
+		return err
+	}
+	if err != nil {
+		return answerWith(s, apierrors.NewServiceUnavailable("metarelay-cloud cannot act as this node yet: "+err.Error()))
+	}
 	b, refusal := f.uploads.attach(s, asked)
 	if refusal != nil {
 		return answerWith(s, refusal)
 	}
 	defer b.close()
-	via := f.requests
-	if asked.Upgrade != "" {
-		via = f.upgrades
-	}
 	if asked.More {
 		outgoing = withUpload(outgoing, b.up, asked.Length)
 	}
-	response, err := via.of(s.Node, asked).RoundTrip(outgoing)
+	response, err := via.RoundTrip(outgoing)
 	if err != nil {
 		return fmt.Errorf("the cloud got no answer from the apiserver: %w", err)
 	}
@@ -95,6 +100,9 @@ func (f *Forwarder) Forward(s *exchange.Stream, asked *protocol.Request) error {
 		return splice(s, b, asked, response)
 	}
 	head, body := headOf(response, info), io.Reader(response.Body)
+	if asked.Kubelet && response.StatusCode == http.StatusUnauthorized {
+		f.nodes.Refused(s.Node, via)
+	}
 	if asked.AsNode && response.StatusCode == http.StatusForbidden {
 		if body, err = blameCloud(body); err != nil {
 			return err

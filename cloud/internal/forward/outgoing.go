@@ -13,6 +13,7 @@ import (
 
 	"github.com/metarelay/metarelay/cloud/internal/access"
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/internal/header"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -43,6 +44,19 @@ func (t transports) of(node string, asked *protocol.Request) http.RoundTripper {
 	}
 	user := access.NodeUser(node)
 	return transport.NewImpersonatingRoundTripper(transport.ImpersonationConfig{UserName: user.Username, Groups: user.Groups}, t.own)
+}
+
+// transportFor fails only if the cloud cannot act as the node for its kubelet. No kubelet upgrades a connection.
+func (f *Forwarder) transportFor(s *exchange.Stream, asked *protocol.Request) (http.RoundTripper, error) {
+	if asked.Upgrade != "" {
+		return f.upgrades.of(s.Node, asked), nil
+	}
+	if asked.AsNode && asked.Kubelet {
+		if certified, err := f.nodes.Transport(s.Context(), s.Node); certified != nil || err != nil {
+			return certified, err
+		}
+	}
+	return f.requests.of(s.Node, asked), nil
 }
 
 // prepare makes the request for the apiserver, or says why a node may not ask for it.
