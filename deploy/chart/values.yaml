@@ -25,6 +25,13 @@ relay:
   # The nodes whose plain endpoint may write. The cloud impersonates them for that.
   # ["*"] covers every node, and lets the cloud impersonate any user.
   impersonateNodes: []
+  # Lets the cloud get each node's client certificate, for a kubelet behind the edge. It can then act as any node.
+  # With namespaces above it gets no such right, as no kubelet could work.
+  kubelets: true
+  # Lets the cloud change the tolerations of pods, for Nodes annotated metarelay.io/autonomy.
+  autonomy: true
+  # Lets the cloud label the Node of every edge that has joined, and keeps its replicas off those.
+  nodeLabels: true
 
 cloud:
   replicas: 2

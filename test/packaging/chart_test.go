@@ -5,7 +5,6 @@ package packaging
 import (
 	"errors"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -39,16 +38,7 @@ func TestChartGivesTheRightsThatItsValuesNameAndNoMore(t *testing.T) {
 			t.Errorf("%s gives %v", mistake, err)
 		}
 	}
-	expectRights := func(account api.Client, rights map[string]bool) {
-		t.Helper()
-		for attributes, want := range rights {
-			s.Eventually(attributes, func() error {
-				review := s.Do(account, http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", `{"spec":{"resourceAttributes":{`+attributes+`}}}`)
-				return site.Expect(review.Get("status.allowed").Bool() == want, "got %s", review)
-			})
-		}
-	}
-	expectRights(s.InstallChart().Account, map[string]bool{
+	expectRights(s, s.InstallChart().Account, map[string]bool{
 		`"verb":"watch","group":"example.com","resource":"mice"`:         true,
 		`"verb":"get","resource":"nodes","subresource":"proxy"`:          false,
 		`"verb":"create","resource":"pods","namespace":"default"`:        false,
@@ -57,7 +47,7 @@ func TestChartGivesTheRightsThatItsValuesNameAndNoMore(t *testing.T) {
 	})
 	release := s.InstallChart("relay.namespaces={"+s.Namespace+"}", "relay.resources={configmaps,*.apps}", "relay.impersonateNodes={a}", "relay.servingCertificates=false")
 	within := `,"namespace":"` + s.Namespace + `"`
-	expectRights(release.Account, map[string]bool{
+	expectRights(s, release.Account, map[string]bool{
 		`"verb":"watch","group":"apps","resource":"deployments"` + within:                       true,
 		`"verb":"impersonate","resource":"users","name":"system:node:a"`:                        true,
 		`"verb":"impersonate","resource":"users","name":"admin"`:                                false,
@@ -71,7 +61,7 @@ func TestChartGivesTheRightsThatItsValuesNameAndNoMore(t *testing.T) {
 	release = s.InstallChart("relay.resources={configmaps}", "relay.namespaces={"+s.Namespace+"}",
 		"relay.servingSigner="+signer, "relay.servingOmitLoopback=true", "relay.reviewEachPod=true", "relay.aggregatedGroups={example.com}")
 	approve, own := `"verb":"approve","group":"certificates.k8s.io","resource":"signers","name":`, `,"namespace":"`+s.SystemNamespace()+`"`
-	expectRights(release.Account, map[string]bool{
+	expectRights(s, release.Account, map[string]bool{
 		approve + `"` + signer + `"`:                                              true,
 		approve + `"kubernetes.io/kubelet-serving"`:                               false,
 		`"verb":"list","group":"apiregistration.k8s.io","resource":"apiservices"`: true,

@@ -10,6 +10,11 @@ app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
+{{/* Not empty unless a value is false. After --reuse-values, one that an earlier chart lacked is absent. */}}
+{{- define "metarelay.on" -}}
+{{- if ne (toString .) "false" }}on{{ end }}
+{{- end }}
+
 {{/* Binds a role of the same name to the cloud. Takes (list $ "Role" name). */}}
 {{- define "metarelay.binding" -}}
 roleRef:
@@ -38,6 +43,16 @@ subjects:
 - apiGroups: [""]
   resources: [pods, serviceaccounts{{ if or (not .Values.relay.resources) (has "secrets" .Values.relay.resources) }}, secrets{{ end }}]
   verbs: [get, list, watch]
+# A Service may be confined to a site.
+- apiGroups: [""]
+  resources: [services]
+  verbs: [list, watch]
+{{- if include "metarelay.on" .Values.relay.autonomy }}
+# An admission policy confines this to two tolerations.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [patch]
+{{- end }}
 # Rights are checked again when these change.
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [roles, rolebindings]

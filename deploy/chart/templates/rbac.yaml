@@ -1,5 +1,12 @@
 {{- $name := printf "%s-cloud" .Release.Name }}
 {{- $unique := printf "%s-%s" .Release.Namespace $name }}
+{{- $signers := list }}
+{{- if .Values.relay.servingCertificates }}
+{{- $signers = append $signers (.Values.relay.servingSigner | default "kubernetes.io/kubelet-serving") }}
+{{- end }}
+{{- if and (include "metarelay.on" .Values.relay.kubelets) (not .Values.relay.namespaces) }}
+{{- $signers = append $signers "kubernetes.io/kube-apiserver-client-kubelet" }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -44,10 +51,22 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles, clusterrolebindings]
     verbs: [list, watch]
-  # A joining node must not take an existing Node's name.
+  # A joining node must not take an existing Node's name. Sites and autonomy are set on Nodes.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get]
+    verbs: [get, list, watch]
+  {{- if include "metarelay.on" .Values.relay.nodeLabels }}
+  # An admission policy confines this to adding one label.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  {{- end }}
+  {{- if include "metarelay.on" .Values.relay.autonomy }}
+  # A Node whose annotation cannot be read gets an Event.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
   # Printer columns and selectable fields.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -58,7 +77,7 @@ rules:
     verbs: [list]
   - nonResourceURLs: [/readyz, /readyz/informer-sync, /openid/v1/jwks, /.well-known/openid-configuration]
     verbs: [get]
-  {{- if .Values.relay.servingCertificates }}
+  {{- if $signers }}
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests]
     verbs: [get, create, delete]
@@ -67,7 +86,7 @@ rules:
     verbs: [update]
   - apiGroups: [certificates.k8s.io]
     resources: [signers]
-    resourceNames: [{{ .Values.relay.servingSigner | default "kubernetes.io/kubelet-serving" | quote }}]
+    resourceNames: {{ toJson $signers }}
     verbs: [approve]
   {{- end }}
   {{- with .Values.relay.impersonateNodes }}
