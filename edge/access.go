@@ -27,11 +27,13 @@ type access struct {
 	authn   *authn.Authenticator
 	authz   *authz.Authorizer
 	gate    *gate.Gate
+	// essential is nil without a kubelet.
+	essential catalog.Essential
 	// views is set before anything runs.
 	views *catalog.Catalog
 }
 
-func (n *node) loadAccess(up *uplink.Uplink, documents *discovery.Cache, lastOnline time.Time) (*access, error) {
+func (n *node) loadAccess(up *uplink.Uplink, documents *discovery.Cache, lastOnline time.Time, k *kubelet) (*access, error) {
 	key, err := n.dir.Key(datadir.CallersKey)
 	if err != nil {
 		return nil, err
@@ -42,15 +44,21 @@ func (n *node) loadAccess(up *uplink.Uplink, documents *discovery.Cache, lastOnl
 	}
 	document := func(path string) []byte { return documents.Get(path, runtime.ContentTypeJSON) }
 	a := &access{contact: contact.New(n.store, up, n.OfflineTokenGrace, lastOnline)}
-	a.authz = authz.New(authz.Options{
+	rights := authz.Options{
 		Store: n.store, Uplink: up, Contact: a.contact, StoredViews: scopes,
 		Gone: func(identity string) { a.authn.Gone(identity) },
-	})
-	a.authn = authn.New(authn.Options{
+	}
+	callers := authn.Options{
 		NodeName: n.NodeName, Key: key, Store: n.store, Uplink: up, Contact: a.contact,
-		SigningKeys: func() []byte { return document(protocol.KeysPath) },
-		PodGone:     a.podGone, HoldsRight: a.authz.HoldsRight, Orphaned: a.authz.Orphaned,
-	})
+		SigningKeys: func() []byte { return document(protocol.KeysPath) }, PodGone: a.podGone,
+	}
+	if k != nil {
+		e := essential{n.NodeName, a}
+		a.essential, rights.Essential, callers.NodeTokens = e, e.identities, k.Tokens
+	}
+	a.authz = authz.New(rights)
+	callers.HoldsRight, callers.Orphaned = a.authz.HoldsRight, a.authz.Orphaned
+	a.authn = authn.New(callers)
 	a.gate = gate.New(a.authn, a.authz, authz.NewIssuerRights(n.store, document), up, a.contact)
 	return a, nil
 }

@@ -42,6 +42,8 @@ type Config struct {
 
 	// LinkLocalAddress, if set, is added to the node and served on, at Listen's port.
 	LinkLocalAddress string
+	// KubeletKubeconfig, if set, is the file to write for a kubelet, and turns the overlays on. It needs LinkLocalAddress.
+	KubeletKubeconfig string
 
 	// Views are API paths, with selectors, that are always held.
 	Views        []string
@@ -123,6 +125,9 @@ func (c Config) check() (*settings, error) {
 	}
 	if ip := net.ParseIP(c.LinkLocalAddress); c.LinkLocalAddress != "" && (ip.To4() == nil || !ip.IsLinkLocalUnicast()) {
 		fail("--link-local-address: %q is not an address in 169.254.0.0/16", c.LinkLocalAddress)
+	}
+	if c.KubeletKubeconfig != "" && c.LinkLocalAddress == "" {
+		fail("--kubelet-kubeconfig needs --link-local-address, at which pods will reach the edge")
 	}
 	for _, uri := range c.Views {
 		scope, err := metaserver.ScopeOf(uri)

@@ -3,7 +3,6 @@ package edge
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -158,27 +157,31 @@ func (n *node) assemble() error {
 	for _, m := range n.Modules {
 		office.Handle(m.Name, func(ctx context.Context, _ string, content []byte) { m.Handle(ctx, n.Relay, content) })
 	}
+	up := uplink.New(toHub.Send)
+	k, err := n.loadKubelet(up)
+	if err != nil {
+		return err
+	}
 	link, err := hub.New(hub.Options{
 		Addresses: n.addresses, NodeName: n.NodeName, Dir: n.dir, Token: n.joinToken, Deliver: toMetaserver.Send, Office: office, Registry: n.registry,
-		Dial: n.machine.Dial, HasViews: len(n.store.Views.All()) > 0,
+		Dial: n.machine.Dial, Trace: k.trace, HasViews: len(n.store.Views.All()) > 0,
 	})
 	if err != nil {
 		return err
 	}
 	n.hub = link
-	up := uplink.New(toHub.Send)
 	certificates, err := n.loadCertificates(up)
 	if err != nil {
 		return err
 	}
 	lastOnline := n.lastOnline()
 	documents := discovery.New(n.store, up, lastOnline)
-	access, err := n.loadAccess(up, documents, lastOnline)
+	access, err := n.loadAccess(up, documents, lastOnline, k)
 	if err != nil {
 		return err
 	}
 	views := catalog.New(catalog.Options{
-		Store: n.store, Memory: n.memory, Uplink: up, Grants: access.authz.Grants(), AsNode: access.gate.AsNode, Held: n.held,
+		Store: n.store, Memory: n.memory, Uplink: up, Grants: access.authz.Grants(), AsNode: access.gate.AsNode, Held: n.held, Essential: access.essential,
 		IdleTime: n.ViewIdleTime, ResyncPeriod: n.ResyncPeriod, RefreshBudget: n.RefreshBudget,
 		MaxViews: n.MaxViews, MaxViewsPerCaller: n.MaxViewsPerCaller, Registry: n.registry,
 	})
@@ -190,11 +193,12 @@ func (n *node) assemble() error {
 	health := func() error { return errors.Join(n.store.Health(), link.Health(), views.Health()) }
 	api := metaserver.New(metaserver.Options{
 		Source: router, Upstream: router.Upstream, Views: views, Memory: n.memory, Gate: access.gate,
-		Discovery: documents, OpenAPI: openapi.New(n.dir), Uplink: up, LastOnline: lastOnline,
+		Discovery: documents, OpenAPI: openapi.New(n.dir), Uplink: up, LastOnline: lastOnline, Kubelet: k.connect(n.NodeName, access, router),
 		MaxWatches: n.MaxWatches, MaxWatchesPerCaller: n.MaxWatchesPerCaller, Registry: n.registry,
 	})
-	secure := func() *http.Server {
-		return &http.Server{Handler: api.Secure(), MaxHeaderBytes: metaserver.MaxHeaderBytes, TLSConfig: &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: certificates.Get}}
+	secure := func(port net.Listener) serve.Job {
+		server := &http.Server{Handler: api.Secure(), MaxHeaderBytes: metaserver.MaxHeaderBytes, TLSConfig: tlsConfig(certificates, k)}
+		return serve.On(serve.Gathering(k.sorting(port), server))
 	}
 	plain := &http.Server{Handler: api.Plain(), MaxHeaderBytes: metaserver.MaxHeaderBytes}
 	report := &status.Node{Name: n.NodeName, Addresses: n.addresses, LastOnline: lastOnline, Hub: link, Uplink: up, Health: health, Views: views, Certificates: certificates}
@@ -208,9 +212,8 @@ func (n *node) assemble() error {
 	toMetaserver.Serve(up.Handle, func(ctx context.Context) error {
 		defer n.close()
 		klog.InfoS("Serving the Kubernetes API", "address", n.securePort.Addr().String(), "views", views.Count())
-		return serve.All(ctx, n.store.Run, documents.Run, access.run, views.Run, office.Run, report.Run, certificates.Run,
-			serve.On(serve.Gathering(n.securePort, secure())), serve.On(serve.Gathering(n.podPort, secure())),
-			serve.On(n.plainPort, plain), serve.On(n.adminPort, &http.Server{Handler: pages}))
+		return serve.All(ctx, n.store.Run, documents.Run, access.run, views.Run, office.Run, report.Run, certificates.Run, k.run,
+			secure(n.securePort), secure(n.podPort), serve.On(n.plainPort, plain), serve.On(n.adminPort, &http.Server{Handler: pages}))
 	})
 	return nil
 }

@@ -6,8 +6,10 @@ import (
 	"os"
 	"runtime/debug"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/edge"
 	"github.com/metarelay/metarelay/internal/command"
@@ -38,6 +40,10 @@ func newCommand(config *edge.Config) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			// The ports are open and the kubeconfig is written, so systemd may start the kubelet.
+			if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
+				klog.ErrorS(err, "Cannot tell systemd that the edge has started")
+			}
 			return messagelayer.Host(cmd.Context(), relay.Wait)
 		},
 	}
@@ -52,6 +58,7 @@ func newCommand(config *edge.Config) *cobra.Command {
 	flags.StringVar(&config.TLSPrivateKeyFile, "tls-private-key-file", "", "PEM file with the key of --tls-cert-file")
 	flags.StringVar(&config.InsecureListen, "insecure-listen", "", "loopback address of a plain HTTP API that acts as the node (default off)")
 	flags.StringVar(&config.LinkLocalAddress, "link-local-address", "", "address in 169.254.0.0/16 to add to the node and serve pods on, at the port of --listen (default off)")
+	flags.StringVar(&config.KubeletKubeconfig, "kubelet-kubeconfig", "", "file to write for a kubelet that is to use the edge; turns the overlays on, and needs --link-local-address (default off)")
 	root.PersistentFlags().StringVar(&config.AdminListen, "admin-listen", config.AdminListen, "address of health checks and metrics; empty turns them off")
 	flags.StringArrayVar(&config.Views, "view", nil, "API path, with selectors, of a view that is always held; may be repeated")
 	flags.DurationVar(&config.ViewIdleTime, "view-idle-time", config.ViewIdleTime, "how long a view stays live without a reader")
@@ -67,7 +74,7 @@ func newCommand(config *edge.Config) *cobra.Command {
 	flags.IntVar(&config.MaxWatches, "max-watches", config.MaxWatches, "most open watches")
 	flags.IntVar(&config.MaxWatchesPerCaller, "max-watches-per-caller", config.MaxWatchesPerCaller, "most open watches of one user")
 	flags.BoolVar(&config.Pprof, "pprof", false, "serve profiles at /debug/pprof/ on --admin-listen")
-	root.AddCommand(newStatusCommand(config))
+	root.AddCommand(newStatusCommand(config), newKubeletCommand())
 	return root
 }
 

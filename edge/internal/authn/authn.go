@@ -21,6 +21,8 @@ import (
 type Credential struct {
 	Token  string
 	AsNode bool
+	// Kubelet adds to AsNode that it is the kubelet's, which only root on the node has.
+	Kubelet bool
 }
 
 // Principal is who a credential belongs to.
@@ -50,6 +52,8 @@ type Options struct {
 	HoldsRight func(identity string) bool
 	// Orphaned hears of an identity that has no credential left.
 	Orphaned func(identity string)
+	// NodeTokens is nil unless the kubelet is behind the edge.
+	NodeTokens NodeTokens
 }
 
 // Authenticator knows the node's callers.
@@ -141,6 +145,11 @@ func (a *Authenticator) Watching(ctx context.Context, credential Credential) {
 	}
 }
 
+// IdentitiesOf returns those of the accepted credentials whose users fit.
+func (a *Authenticator) IdentitiesOf(fits func(user string) bool) []string {
+	return a.callers.identitiesOf(fits)
+}
+
 // Gone ends an identity whose pod, service account or token Secret was deleted.
 func (a *Authenticator) Gone(identity string) { a.callers.endIdentity(identity) }
 
@@ -149,6 +158,8 @@ func (a *Authenticator) Offline(credential Credential) *Principal {
 	outage, _ := a.options.Contact.Outage()
 	c, found := a.callers.get(a.Key(credential))
 	switch {
+	case !found && a.signedByNode(credential.Token):
+		return a.holderOf(credential.Token)
 	case !found:
 		return a.unseen(credential.Token, outage)
 	case !credential.AsNode && !outage.Keeps(c.expiry()) || a.verifier.withdrawn(c.SignedBy):

@@ -147,3 +147,39 @@ func (all *callers) lendersTo(a *account) []string {
 	}
 	return slices.Collect(maps.Keys(lenders))
 }
+
+func (all *callers) identitiesOf(fits func(user string) bool) []string {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	identities := map[string]struct{}{}
+	for _, c := range all.accepted {
+		if fits(c.User) {
+			identities[c.Identity] = struct{}{}
+		}
+	}
+	return slices.Collect(maps.Keys(identities))
+}
+
+// accountUID returns "" for a service account that has had no token accepted.
+func (all *callers) accountUID(user string) string {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, c := range all.accepted {
+		if c.User == user && c.Account != nil {
+			return c.Account.UID
+		}
+	}
+	return ""
+}
+
+// answersTo says whether the apiserver has accepted a token for one of some audiences.
+func (all *callers) answersTo(names []string) bool {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for accepted := range all.audiences {
+		if slices.Contains(names, accepted.name) {
+			return true
+		}
+	}
+	return false
+}

@@ -40,6 +40,8 @@ type Options struct {
 	StoredViews []protocol.Scope
 	// Gone hears that an identity's pod, service account or token Secret was deleted.
 	Gone func(identity string)
+	// Essential, if not nil, returns the identities without which the node cannot boot. It must not call the authorizer.
+	Essential func() []string
 }
 
 // Authorizer holds the callers' rights.
@@ -53,7 +55,7 @@ type Authorizer struct {
 // New loads what the node knew. It skips what it cannot read, which costs a caller one review.
 func New(options Options) *Authorizer {
 	a := &Authorizer{options: options, holding: serve.NewBackground()}
-	a.rights = newRights(options.Store, a.hold)
+	a.rights = newRights(options.Store, a.hold, options.Essential)
 	for _, text := range options.Store.Entries(store.Rights) {
 		r := &right{lost: make(chan struct{})}
 		err := json.Unmarshal(text, r)
@@ -147,6 +149,11 @@ func (a *Authorizer) Renewals(p *authn.Principal) (due []Renewal) {
 		}
 	})
 	return due
+}
+
+// Carries says whether one of some identities has a right on which a view of the scope can be held.
+func (a *Authorizer) Carries(identities []string, scope *selector.Selector) bool {
+	return a.rights.scopes(identities, func(r *right) bool { return r.carries(scope) }) != nil
 }
 
 // HoldsRight says whether an identity has any right.

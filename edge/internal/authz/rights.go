@@ -19,15 +19,17 @@ import (
 )
 
 // maxRights bounds the stored rights. Whoever has the most loses the one unused for longest.
-const maxRights = 1536
+// An essential identity loses none while it has at most protectedRights.
+const maxRights, protectedRights = 1536, 1024
 
 // rights is the stored table of rights.
 type rights struct {
 	// Fixed.
 	store *store.Store
 	// hold is called, under mu, for each new right.
-	hold   func(*right)
-	shrunk chan struct{}
+	hold      func(*right)
+	essential func() []string
+	shrunk    chan struct{}
 
 	// saving makes changes reach the store in the order in which they were made. It is taken before mu.
 	saving sync.Mutex
@@ -38,8 +40,8 @@ type rights struct {
 	revoked    sets.Set[schema.GroupVersionResource]
 }
 
-func newRights(s *store.Store, hold func(*right)) *rights {
-	return &rights{store: s, hold: hold, shrunk: make(chan struct{}, 1), byIdentity: map[string][]*right{}, revoked: sets.New[schema.GroupVersionResource]()}
+func newRights(s *store.Store, hold func(*right), essential func() []string) *rights {
+	return &rights{store: s, hold: hold, essential: essential, shrunk: make(chan struct{}, 1), byIdentity: map[string][]*right{}, revoked: sets.New[schema.GroupVersionResource]()}
 }
 
 // all is for a caller that holds mu.
@@ -171,12 +173,24 @@ func (ch *change) put(r *right) {
 		ch.drop(old)
 	}
 	if ch.total >= maxRights {
-		most := slices.MaxFunc(slices.Collect(maps.Values(ch.byIdentity)), func(a, b []*right) int { return len(a) - len(b) })
-		ch.drop(slices.MinFunc(most, func(a, b *right) int { return a.usedAt.Compare(b.usedAt) }))
+		ch.drop(slices.MinFunc(ch.greediest(), func(a, b *right) int { return a.usedAt.Compare(b.usedAt) }))
 	}
 	ch.add(r)
 	ch.hold(r)
 	ch.entries[r.key()], _ = json.Marshal(r) //nolint:errchkjson // plain fields only
+}
+
+// greediest returns the rights of the identity that has to give one up.
+func (ch *change) greediest() []*right {
+	candidates := maps.Clone(ch.byIdentity)
+	if ch.essential != nil {
+		for _, identity := range ch.essential() {
+			if len(candidates[identity]) <= protectedRights && len(candidates) > 1 {
+				delete(candidates, identity)
+			}
+		}
+	}
+	return slices.MaxFunc(slices.Collect(maps.Values(candidates)), func(a, b []*right) int { return len(a) - len(b) })
 }
 
 func (ch *change) drop(r *right) {

@@ -30,6 +30,8 @@ type Options struct {
 	// AsNode tries to get the node's own grant for one of Held, which are always awake.
 	AsNode func(context.Context, *selector.Selector) error
 	Held   []*selector.Selector
+	// Essential is nil unless the kubelet is behind the edge.
+	Essential Essential
 
 	// IdleTime is the longest that a view stays awake without a reader.
 	IdleTime time.Duration
@@ -109,7 +111,7 @@ func (c *Catalog) Run(ctx context.Context) error {
 // obtain finds the view with exactly this scope and form, or makes an empty one. It fails with a NotHeld.
 func (c *Catalog) obtain(scope *selector.Selector, metadata bool, caller string) (*view, error) {
 	if c.index.find(scope, metadata) == nil {
-		if !c.evictor.makeRoomInIndex(scope, caller) {
+		if !c.evictor.makeRoomInIndex(scope, caller, c.mayPin(caller)) {
 			return nil, &NotHeld{Cause: memory.ErrOverBudget}
 		}
 		klog.V(2).InfoS("Opening a view", "scope", scope.String())

@@ -29,7 +29,7 @@ func (c *cloud) Available() (bool, <-chan struct{}) {
 func (c *cloud) Subscribe(ctx context.Context, request *protocol.Subscribe) (mirror.Stream, error) {
 	v, options := c.view, &c.view.catalog.options
 	c.grant = options.Grants.For(v.scope)
-	if c.grant == nil && v.held {
+	if c.grant == nil && v.held() {
 		if err := options.AsNode(ctx, v.scope); err != nil {
 			return nil, err
 		}
@@ -65,7 +65,7 @@ func (c *cloud) Explain(err error) mirror.Input {
 		return mirror.Input{Kind: mirror.Interrupted}
 	case v.stored() && (protocol.NotFound.Is(err) || protocol.Unsupported.Is(err)):
 		return mirror.Input{Kind: mirror.GaveUp, Err: err}
-	case !v.stored() && !v.held && (refused && !c.mirror.Status().Staging || errors.Is(err, store.ErrWrite)):
+	case !v.stored() && !v.held() && (refused && !c.mirror.Status().Staging || errors.Is(err, store.ErrWrite)):
 		// There is nothing to keep, and the next reader tries again.
 		return mirror.Input{Kind: mirror.GaveUp, Err: err}
 	}

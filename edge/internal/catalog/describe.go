@@ -25,6 +25,8 @@ type Description struct {
 	// CurrentAt is when the view was last known to be current at the apiserver.
 	CurrentAt time.Time `json:"currentAt,omitzero"`
 	Readers   int       `json:"readers"`
+	// Pinned says that the node needs it to boot.
+	Pinned bool `json:"pinned,omitempty"`
 	// Problem is why it cannot catch up, if the link is not the reason.
 	Problem string `json:"problem,omitempty"`
 }
@@ -47,7 +49,7 @@ func (c *Catalog) Describe() []Description {
 	for _, v := range c.index.all() {
 		u, stored := v.peek(), v.record()
 		state, age := v.state()
-		d := Description{Scope: v.scope.String(), Metadata: v.metadata, State: state, Objects: stored.Objects, Bytes: stored.Bytes, CurrentAt: age.CurrentAt, Readers: u.readers}
+		d := Description{Scope: v.scope.String(), Metadata: v.metadata, State: state, Objects: stored.Objects, Bytes: stored.Bytes, CurrentAt: age.CurrentAt, Readers: u.readers, Pinned: v.pinned()}
 		if u.mirror != nil {
 			u.problem = u.mirror.Status().Problem
 		}

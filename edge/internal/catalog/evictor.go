@@ -46,7 +46,7 @@ func unused(u use) bool { return u.readers == 0 && u.life != awake }
 
 // forgetIfEmpty removes a view that never got its first state, and that nobody is fetching.
 func (e *evictor) forgetIfEmpty(v *view) {
-	if !v.held && !v.stored() {
+	if !v.held() && !v.stored() {
 		e.drop(mirror.ErrAsleep, func(u use) bool { return u.life == dormant && !v.stored() }, v)
 	}
 }
@@ -91,7 +91,7 @@ func (e *evictor) leastUsed() []*view {
 // pick returns the least used views that together free so much disk, or nil. With 0 bytes it takes one.
 func (e *evictor) pick(bytes int64, growing *view, allowed func(*view, use) bool) []*view {
 	const leastPerView = 1 << 10
-	spare := func(v *view) bool { return !v.held && allowed(v, v.peek()) }
+	spare := func(v *view) bool { return !v.held() && allowed(v, v.peek()) }
 	var picked []*view
 	var gain int64
 	taken := sets.New(growing)
@@ -149,11 +149,13 @@ func (e *evictor) evict(bytes int64, growing *view, allowed func(*view, use) boo
 func anyUnused(_ *view, u use) bool { return unused(u) }
 
 // makeRoomInIndex says whether there is room for one more view. What is worth least goes first, and offline nothing else does.
-func (e *evictor) makeRoomInIndex(scope *selector.Selector, caller string) bool {
+func (e *evictor) makeRoomInIndex(scope *selector.Selector, caller string, essential bool) bool {
 	worthless := func(v *view, u use) bool {
 		return (unused(u) || u.idleFor(caller)) && (v.record().Objects == 0 || bulky(v.scope))
 	}
-	ordinary := func(_ *view, u use) bool { return !bulky(scope) && e.online() && (unused(u) || u.idleFor(caller)) }
+	ordinary := func(_ *view, u use) bool {
+		return !bulky(scope) && e.online() && (unused(u) || u.idleFor(caller) || essential)
+	}
 	for !e.index.hasRoomFor(scope) {
 		if !e.evict(0, nil, worthless) && !e.evict(0, nil, ordinary) {
 			return false

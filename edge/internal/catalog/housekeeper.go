@@ -93,6 +93,11 @@ func (h *housekeeper) wakeHeld() {
 			_ = h.wake(v, "", full) // no limit holds for it
 		}
 	}
+	for _, v := range h.pinnedViews() {
+		if h.declined.find(&Query{Scope: v.scope, Metadata: v.metadata}, full) == nil {
+			_ = h.wake(v, "", full) // likewise
+		}
+	}
 }
 
 func (h *housekeeper) unloadIdle() {
@@ -145,6 +150,9 @@ func (h *housekeeper) verifyAll() {
 func (h *housekeeper) dropRevoked() {
 	revoked := h.options.Grants.Revoked()
 	for _, v := range h.index.all() {
+		if v.pinned() && revoked.Has(v.scope.GVR()) && !h.options.Essential.MayRead(v.scope) {
+			v.unpin()
+		}
 		if v.stored() && revoked.Has(v.scope.GVR()) && !h.options.Grants.Touches(v.scope) {
 			h.dropUnreadable(v)
 		}

@@ -100,7 +100,7 @@ func (k *keeper) Allowance(objects uint64) int64 {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	switch {
-	case v.held || v.mirror != k.mirror:
+	case v.held() || v.mirror != k.mirror:
 		return unlimited
 	case v.life == refreshing:
 		return k.allowance
@@ -149,7 +149,7 @@ func (k *keeper) failed(s *mirror.Status) {
 	if problem.Error() != k.logged {
 		k.logged = problem.Error()
 		verbosity := klog.Level(1)
-		if v.held { // it may have no reader to tell
+		if v.held() { // it may have no reader to tell
 			verbosity = 0
 		}
 		klog.V(verbosity).InfoS("A view cannot catch up", "scope", v.scope.String(), "cause", problem.Error())

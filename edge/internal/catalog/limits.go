@@ -14,7 +14,7 @@ func (c *Catalog) wake(v *view, caller string, pending need) error {
 	}
 	c.admitting.Lock()
 	defer c.admitting.Unlock()
-	if v.peek().life != awake && !v.held {
+	if v.peek().life != awake && !v.held() && !c.mayPin(caller) {
 		if err := c.makeWay(caller); err != nil {
 			c.evictor.forgetIfEmpty(v)
 			return err
@@ -30,7 +30,7 @@ func (c *Catalog) makeWay(caller string) error {
 	var all, own tally
 	for _, v := range c.index.all() {
 		u := v.peek()
-		if u.life != awake {
+		if u.life != awake || v.pinned() {
 			continue
 		}
 		all.add(v, u)
@@ -56,7 +56,7 @@ type tally struct {
 
 func (t *tally) add(v *view, u use) {
 	t.count++
-	if !v.held && !u.demand.needed() && (t.oldest == nil || u.demand.neededAt.Before(t.neededAt)) {
+	if !v.held() && !u.demand.needed() && (t.oldest == nil || u.demand.neededAt.Before(t.neededAt)) {
 		t.oldest, t.neededAt = v, u.demand.neededAt
 	}
 }

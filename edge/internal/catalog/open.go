@@ -70,7 +70,11 @@ func (c *Catalog) Open(ctx context.Context, q Query) (reader *Reader, err error)
 	}
 	o := &opening{Catalog: c, q: &q, ctx: ctx}
 	for range tries {
-		if reader, err = o.try(); !errors.Is(err, errAgain) {
+		reader, err = o.try()
+		if err == nil {
+			c.pinFor(&q, reader.view)
+		}
+		if !errors.Is(err, errAgain) {
 			return reader, err
 		}
 	}

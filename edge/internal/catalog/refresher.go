@@ -55,6 +55,9 @@ func (r *refresher) run(ctx context.Context) error {
 }
 
 func (r *refresher) check(ctx context.Context, v *view, orphaned map[*view]bool) {
+	if v.pinned() && (v.abandoned() || !r.options.Essential.MayRead(v.scope)) {
+		v.unpin()
+	}
 	if u := v.peek(); u.life == awake {
 		r.metrics.checks.Inc()
 		u.mirror.Verify()
@@ -70,7 +73,7 @@ func (r *refresher) check(ctx context.Context, v *view, orphaned map[*view]bool)
 	}
 	delete(orphaned, v)
 	stored := v.record()
-	if unread := time.Since(stored.UsedAt); stored.Objects == 0 && unread > r.options.ResyncPeriod && !v.held {
+	if unread := time.Since(stored.UsedAt); stored.Objects == 0 && unread > r.options.ResyncPeriod && !v.held() {
 		if unread > 2*r.options.ResyncPeriod && !r.hidesOlder(v) {
 			klog.V(2).InfoS("Forgetting an empty view that nobody reads", "scope", v.scope.String())
 			r.evictor.drop(mirror.ErrAsleep, unused, v)

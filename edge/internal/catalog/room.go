@@ -25,15 +25,16 @@ func (u use) idleFor(caller string) bool {
 
 // outranked returns what a view that is in use may take as a last resort. Of two that no longer
 // fit together, the larger goes if it came later or has no reader: its appetite is the cause.
-// So do the unread views of a caller who has more awake, in all, than this view's caller.
+// So do the unread views of a caller who has more awake, in all, than this view's caller. An essential caller's view outranks all.
 func (r room) outranked() func(*view, use) bool {
 	own, size := r.growing.peek(), r.growing.record().Bytes
-	inUse := r.growing.stored() && (own.readers > 0 || r.growing.held)
+	inUse := r.growing.stored() && (own.readers > 0 || r.growing.held())
 	appetites := r.appetites()
+	essential := r.growing.pinned() || r.growing.catalog.mayPin(own.demand.opener)
 	return func(v *view, u use) bool {
 		larger := v.record().Bytes > size && (u.readers == 0 || u.wokeAt.After(own.wokeAt))
 		greedier := u.idleFor(u.demand.opener) && appetites[u.demand.opener] > appetites[own.demand.opener]
-		return inUse && (larger || greedier) || unused(u) || u.idleFor(own.demand.opener)
+		return essential || inUse && (larger || greedier) || unused(u) || u.idleFor(own.demand.opener)
 	}
 }
 

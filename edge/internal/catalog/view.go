@@ -34,8 +34,8 @@ type view struct {
 	scope    *selector.Selector
 	metadata bool
 	replica  *mirror.Replica
-	// held keeps it awake for good.
-	held bool
+	// configured says that it is one of Options.Held.
+	configured bool
 	// markedBefore says that it missed writes when the node started. A mark is saved when it is made, so its version may have been higher.
 	markedBefore bool
 
@@ -64,7 +64,7 @@ type use struct {
 func (c *Catalog) newView(scope *selector.Selector, disk *store.View) *view {
 	v := &view{catalog: c, scope: scope, metadata: disk.Record().Metadata, replica: mirror.NewReplica(c.shared, scope, disk)}
 	for _, held := range c.options.Held {
-		v.held = v.held || v.is(held, false)
+		v.configured = v.configured || v.is(held, false)
 	}
 	v.markedBefore = len(disk.Record().Missed) > 0
 	v.postponeCheck()
@@ -193,7 +193,7 @@ func (v *view) sleep() {
 func (v *view) sleepIfUnneeded(since time.Duration) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.life == awake && !v.held && !v.demand.needed() && time.Since(v.demand.neededAt) >= since {
+	if v.life == awake && !v.held() && !v.demand.needed() && time.Since(v.demand.neededAt) >= since {
 		v.sleep()
 	}
 	return v.life != awake
@@ -202,7 +202,7 @@ func (v *view) sleepIfUnneeded(since time.Duration) bool {
 func (v *view) startIdling() {
 	idleTime := v.catalog.options.IdleTime
 	switch {
-	case v.held || v.demand.needed():
+	case v.held() || v.demand.needed():
 	case v.idle == nil:
 		v.idle = time.AfterFunc(idleTime, func() { v.sleepIfUnneeded(idleTime) })
 	default:

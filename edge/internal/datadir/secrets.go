@@ -13,9 +13,11 @@ const (
 	CallersKey    = "callers.key"
 	ServingKey    = "serving.pem"
 	SelfSignedKey = "self-signed.pem"
+	NodeCA        = "node-ca.pem"
+	TokensKey     = "tokens.key"
 )
 
-var secrets = []string{CallersKey, NodeKey, ServingKey, SelfSignedKey}
+var secrets = []string{CallersKey, NodeKey, ServingKey, SelfSignedKey, NodeCA, TokensKey}
 
 // An encrypted file is this line, the ID of its key, and its sealed content.
 const encryptedMark = "metarelay encrypted\n"

@@ -46,6 +46,8 @@ type question struct {
 type admission struct {
 	principal *authn.Principal
 	permit    *authz.Permit
+	// exchanged is the credential that was reviewed in place of a node's token.
+	exchanged authn.Credential
 	// provisional says that it is the offline rules' answer.
 	provisional bool
 }
@@ -87,6 +89,22 @@ func (g *Gate) Admit(ctx context.Context, credential authn.Credential, verb stri
 		pass.attend(ctx, q, admitted)
 	}
 	return pass, nil
+}
+
+// Exchange returns what stands for a credential at the apiserver. Only for a token that the node has signed is that another.
+func (g *Gate) Exchange(ctx context.Context, credential authn.Credential) (authn.Credential, error) {
+	return exchange(ctx, g.authn, credential)
+}
+
+func exchange(ctx context.Context, authenticator *authn.Authenticator, credential authn.Credential) (authn.Credential, error) {
+	exchanged, err := authenticator.Exchange(ctx, credential)
+	switch {
+	case err != nil:
+		return credential, fmt.Errorf("%w: the node's token cannot be exchanged: %w", ErrUndecided, err)
+	case exchanged != credential && exchanged.Token == "":
+		return credential, &Denied{}
+	}
+	return exchanged, nil
 }
 
 // Stranger says that nothing speaks for a credential.

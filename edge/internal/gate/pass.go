@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -58,7 +59,7 @@ func (p *Pass) attend(ctx context.Context, q question, admitted *admission) {
 			return
 		}
 		close(p.confirmed)
-		p.gate.authn.Watching(ctx, q.credential)
+		p.gate.authn.Watching(ctx, cmp.Or(admitted.exchanged, q.credential))
 		select {
 		case <-admitted.principal.Revoked:
 		case <-admitted.permit.Lost:

@@ -60,8 +60,23 @@ func newReviews(authenticator *authn.Authenticator, authorizer *authz.Authorizer
 // begin returns where the answer will come, unless ctx ends first.
 func (r *reviews) begin(ctx context.Context, q question) <-chan answer {
 	answers := make(chan answer, 1)
-	r.background.Go(func() { answers <- r.await(ctx, q) })
+	r.background.Go(func() { answers <- r.awaitExchanged(ctx, q) })
 	return answers
+}
+
+func (r *reviews) awaitExchanged(ctx context.Context, q question) answer {
+	exchanged, err := exchange(ctx, r.authn, q.credential)
+	if err != nil {
+		return answer{err: err}
+	}
+	found := r.await(ctx, question{exchanged, q.verb, q.scope})
+	if found.err != nil || exchanged == q.credential {
+		return found
+	}
+	// Others may share the answer.
+	own := *found.admission
+	own.exchanged = exchanged
+	return answer{admission: &own}
 }
 
 func (r *reviews) await(ctx context.Context, q question) answer {

@@ -27,7 +27,7 @@ func (c *call) asSent() *source.Request {
 	return &source.Request{
 		Request: protocol.Request{
 			Method: c.r.Method, URI: c.r.URL.RequestURI(), Header: header.ForApiserver(c.r.Header), Upgrade: header.Upgrade(c.r.Header),
-			Token: c.credential.Token, AsNode: c.credential.AsNode,
+			Token: c.credential.Token, AsNode: c.credential.AsNode, Kubelet: c.credential.Kubelet,
 		},
 		Client: "token " + c.credential.Token,
 	}
@@ -51,8 +51,15 @@ func (c *call) forward(otherwise error) error { return c.forwardWith(c.relay, ot
 
 // forwardWith is forward with another way to pass the answer on.
 func (c *call) forwardWith(relay func(*source.Response), otherwise error) error {
+	// The request may have come in an outage that has just ended.
+	if err := c.exchange(); err != nil {
+		return cmp.Or(otherwise, err)
+	}
 	request := c.asSent()
 	metered := &meteredBody{ReadCloser: c.r.Body, total: &c.bodyBytes, limit: maxBodies}
+	if c.credential.Kubelet {
+		metered.total, metered.limit = &c.kubeletBodyBytes, maxKubeletBodies
+	}
 	// All unknown tokens count as one.
 	if c.Gate.Stranger(c.credential) {
 		metered.total, metered.limit, request.Client = &c.strangerBodyBytes, maxStrangerBodies, "stranger"

@@ -20,6 +20,8 @@ const (
 	MaxHeaderBytes = 2 << 20
 	// maxBodies bounds the bodies of all callers' requests together, and maxStrangerBodies those of unknown tokens.
 	maxBodies, maxStrangerBodies = 32 << 20, 16 << 20
+	// The kubelet has these beside the others'.
+	maxKubeletBodies, maxKubeletWatches = 8 << 20, 2048
 	// A get or list of over smallAnswer needs a turn while it is written, and waits turnWait for that.
 	smallAnswer, maxAnswers, maxAnswersEach = 8 << 10, 128, 16
 	turnWait                                = 20 * time.Second

@@ -25,6 +25,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/discovery"
 	"github.com/metarelay/metarelay/edge/internal/gate"
 	"github.com/metarelay/metarelay/edge/internal/memory"
+	"github.com/metarelay/metarelay/edge/internal/nodeclient"
 	"github.com/metarelay/metarelay/edge/internal/openapi"
 	"github.com/metarelay/metarelay/edge/internal/source"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
@@ -42,6 +43,8 @@ type Options struct {
 	Discovery *discovery.Cache
 	OpenAPI   *openapi.Cache
 	Uplink    *uplink.Uplink
+	// Kubelet is nil unless one is behind the edge.
+	Kubelet *Kubelet
 	// LastOnline is when the node last heard from the cloud before it started.
 	LastOnline                      time.Time
 	MaxWatches, MaxWatchesPerCaller int
@@ -51,15 +54,17 @@ type Options struct {
 // Server holds what requests share.
 type Server struct {
 	Options
-	watches     *limit.Slots
-	answering   *limit.Turns
-	schemas     *schemaTurns
-	compressors *semaphore.Weighted
-	refusals    *prometheus.CounterVec
-	answers     *prometheus.CounterVec
-	refusalLog  refusalLog
-	// Strangers have a budget of their own, so that they cannot use up the callers'.
-	bodyBytes, strangerBodyBytes atomic.Int64
+	watches *limit.Slots
+	// kubeletWatches are apart, so that no pod can use them up.
+	kubeletWatches *limit.Slots
+	answering      *limit.Turns
+	schemas        *schemaTurns
+	compressors    *semaphore.Weighted
+	refusals       *prometheus.CounterVec
+	answers        *prometheus.CounterVec
+	refusalLog     refusalLog
+	// Strangers have a budget of their own, so that they cannot use up the callers', and the callers cannot use up the kubelet's.
+	bodyBytes, strangerBodyBytes, kubeletBodyBytes atomic.Int64
 }
 
 var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
@@ -68,10 +73,13 @@ var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api",
 func New(options Options) *Server {
 	with := promauto.With(options.Registry)
 	watches := limit.NewSlots("watches open", options.MaxWatches, "--max-watches", options.MaxWatchesPerCaller, "--max-watches-per-caller")
-	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "metarelay_edge_watchers", Help: "Open watches."}, func() float64 { return float64(watches.Taken()) })
+	kubeletWatches := limit.NewSlots("watches open", maxKubeletWatches, "", maxKubeletWatches, "")
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "metarelay_edge_watchers", Help: "Open watches."}, func() float64 {
+		return float64(watches.Taken() + kubeletWatches.Taken())
+	})
 	s := &Server{
 		Options: options, refusalLog: newRefusalLog(),
-		watches: watches, answering: limit.NewTurns(maxAnswers, maxAnswersEach), schemas: newSchemaTurns(), compressors: semaphore.NewWeighted(gzipsAtOnce),
+		watches: watches, kubeletWatches: kubeletWatches, answering: limit.NewTurns(maxAnswers, maxAnswersEach), schemas: newSchemaTurns(), compressors: semaphore.NewWeighted(gzipsAtOnce),
 		refusals: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "metarelay_edge_refusals_total", Help: "Requests that the node itself refused, by status code.",
 		}, []string{"code"}),
@@ -88,17 +96,53 @@ func New(options Options) *Server {
 	return s
 }
 
-// Secure is the handler for callers with bearer tokens.
+// Secure is the handler for callers with bearer tokens, and for the kubelet. The server must take a client certificate from nobody else.
 func (s *Server) Secure() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		token, err := header.Token(r.Header)
-		c := &call{Server: s, w: w, r: r, credential: authn.Credential{Token: token}}
-		if err != nil {
-			c.fail(apierrors.NewUnauthorized("Unauthorized: " + err.Error()))
+		c := &call{Server: s, w: w, r: r}
+		if err := c.identify(); err != nil {
+			c.fail(err)
 			return
 		}
 		c.serve()
 	})
+}
+
+// identify finds the credential. As at the apiserver, a client certificate goes before a token.
+func (c *call) identify() error {
+	if c.Kubelet != nil && len(c.r.TLS.PeerCertificates) > 0 {
+		c.Kubelet.Pods.KubeletCalled()
+		c.credential = nodeclient.Kubelet
+		if c.impersonates() {
+			return status(http.StatusForbidden, metav1.StatusReasonForbidden, "a kubelet may not impersonate")
+		}
+		return nil
+	}
+	token, err := header.Token(c.r.Header)
+	if err != nil {
+		return apierrors.NewUnauthorized("Unauthorized: " + err.Error())
+	}
+	c.credential = authn.Credential{Token: token}
+	if c.Gate.Outage() != nil {
+		return nil
+	}
+	if err := c.exchange(); c.Gate.Outage() == nil {
+		return err
+	}
+	return nil
+}
+
+// exchange replaces a token that the node has signed, which the apiserver would not take.
+func (c *call) exchange() (err error) {
+	c.credential, err = c.Gate.Exchange(c.ctx(), c.credential)
+	if _, denied := errors.AsType[*gate.Denied](err); denied {
+		return apierrors.NewUnauthorized("Unauthorized")
+	}
+	if err != nil {
+		// Whatever the apiserver has said was about the node's request, not the caller's.
+		return apierrors.NewServiceUnavailable("metarelay did not send this request: " + err.Error())
+	}
+	return nil
 }
 
 // Plain is the handler that acts as the node.

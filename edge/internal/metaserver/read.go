@@ -12,7 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/metarelay/metarelay/edge/internal/gate"
+	"github.com/metarelay/metarelay/edge/internal/overlay"
 	"github.com/metarelay/metarelay/edge/internal/render"
+	"github.com/metarelay/metarelay/edge/internal/snapshot"
 	"github.com/metarelay/metarelay/edge/internal/source"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -50,7 +52,11 @@ func (c *call) read() error {
 		return c.forward(apierrors.NewBadRequest("invalid continue token: continue key is not valid: " + err.Error()))
 	}
 	if c.info.Verb == "watch" {
-		done, err := c.watches.Take(c.user)
+		places := c.watches
+		if c.credential.Kubelet {
+			places = c.kubeletWatches
+		}
+		done, err := places.Take(c.user)
 		if err != nil {
 			return err
 		}
@@ -106,16 +112,35 @@ func (r *read) ask() (*source.Answer, error) {
 		asked.Form = source.Metadata
 	case render.WholeObjects, render.Nothing:
 	}
+	from := r.overlaid(asked)
+	if from == nil && overlay.OwnVersion(r.version) {
+		return nil, snapshot.ErrExpired
+	}
+	if from == nil {
+		from = r.Source
+	}
 	switch r.info.Verb {
 	case "get":
-		return r.Source.Get(r.ctx(), asked)
+		return from.Get(r.ctx(), asked)
 	case "watch":
-		return r.Source.Watch(r.ctx(), asked)
+		return from.Watch(r.ctx(), asked)
 	}
 	if err := r.paging(asked); err != nil {
 		return nil, err
 	}
-	return r.Source.List(r.ctx(), asked)
+	return from.List(r.ctx(), asked)
+}
+
+// overlaid returns nil for a read that is answered as the apiserver would.
+func (r *read) overlaid(asked *source.Read) source.Source {
+	if r.Kubelet == nil || asked.Form != source.WholeObjects {
+		return nil
+	}
+	role := overlay.RoleOf(r.user, r.r.UserAgent())
+	if r.credential.Kubelet {
+		role = overlay.Kubelet
+	}
+	return r.Kubelet.Overlays.For(role, r.scope)
 }
 
 // authorizedAsScope is false where a name or a namespace counts otherwise, as under the old /watch/ paths.
@@ -205,7 +230,7 @@ func (r *read) get(answer *source.Answer, format *render.Format) error {
 
 // stream answers with what write renders. If that fails before the client has had anything, the apiserver is asked.
 func (r *read) stream(answer *source.Answer, format *render.Format, write func(render.Out) error) error {
-	if answer.Objects.Bytes > smallAnswer {
+	if answer.Objects.Bytes > smallAnswer && !r.credential.Kubelet {
 		ctx, cancel := context.WithTimeout(r.ctx(), turnWait)
 		defer cancel()
 		release, err := r.answering.Take(ctx, r.user)

@@ -1,9 +1,7 @@
 package metaserver
 
 import (
-	"bytes"
 	"fmt"
-	"io"
 	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,12 +22,10 @@ var offlinePaths = []string{
 
 // selfReview answers a caller's question about its own identity or rights.
 func (c *call) selfReview(kind selfreview.Kind) error {
-	body, err := c.readBody(io.LimitReader(c.r.Body, maxReview+1))
+	body, err := c.peekBody(maxReview)
 	if err != nil {
 		return err
 	}
-	c.r = c.r.WithContext(c.ctx())
-	c.r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body), c.r.Body))
 	request := selfreview.Request{Kind: kind, ContentType: c.r.Header.Get("Content-Type"), Query: c.r.URL.Query(), Body: body}
 	return c.forwardOrAnswer(c.learnUser, func(outage error) error { return c.reviewOffline(request, outage) })
 }

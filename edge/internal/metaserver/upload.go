@@ -75,6 +75,17 @@ func (c *call) readBody(from io.Reader) ([]byte, error) {
 	return body, control.SetReadDeadline(time.Time{})
 }
 
+// peekBody returns the start of the body, up to a byte more than limit, and leaves all of it to be read.
+func (c *call) peekBody(limit int64) ([]byte, error) {
+	body, err := c.readBody(io.LimitReader(c.r.Body, limit+1))
+	if err != nil {
+		return nil, err
+	}
+	c.r = c.r.WithContext(c.ctx())
+	c.r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body), c.r.Body))
+	return body, nil
+}
+
 func (c *call) beginUpload(request *source.Request, body io.Reader) {
 	// The answer may begin before the body has ended.
 	_ = http.NewResponseController(c.w).EnableFullDuplex() // both HTTP versions have it

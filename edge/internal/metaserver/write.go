@@ -16,6 +16,13 @@ func (c *call) write() error {
 	if kind, found := selfreview.KindAt(c.r.URL.Path); found && c.r.Method == http.MethodPost && !c.impersonates() {
 		return c.selfReview(kind)
 	}
+	if handle := c.kubeletWrite(); handle != nil {
+		body, err := c.peekBody(maxBody)
+		if err != nil {
+			return err
+		}
+		return handle(body)
+	}
 	if c.changesDiscovery() {
 		return c.forwardReadable(c.ctx(), c.relayDefinition)
 	}

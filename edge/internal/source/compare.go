@@ -35,7 +35,7 @@ func digestOf(key string, version uint64) protocol.Digest {
 func summarize(objects *Objects) (sum protocol.Digest) {
 	for item, err := range objects.All {
 		if err == nil {
-			sum = sum.Plus(digestOf(item.identify()))
+			sum = sum.Plus(digestOf(item.Identify()))
 		}
 	}
 	return sum

@@ -41,7 +41,7 @@ func (w *relay) divert(ctx context.Context, to Sink, leg *Answer) error {
 // unchangedSince says whether the view is at a version, and has the objects that the apiserver has at present.
 func (w *relay) unchangedSince(ctx context.Context, version uint64) (present uint64, same bool) {
 	list := Read{Scope: w.read.Scope, Form: w.read.Form, Caller: w.read.Caller, Request: w.read.Request}
-	own, err := w.onNode(&list).List(ctx, &list)
+	own, err := w.Local.List(ctx, &list)
 	if err != nil {
 		return 0, false
 	}

@@ -29,7 +29,11 @@ func (i Item) Size() int {
 	return i.object.Size
 }
 
-func (i Item) identify() (key string, version uint64) {
+// InView says that the item is only a reference. Any other has its JSON, which in an event is valid only until the next.
+func (i Item) InView() bool { return i.object != nil }
+
+// Identify returns the object's key and resourceVersion.
+func (i Item) Identify() (key string, version uint64) {
 	if i.object == nil {
 		return record.Identify(i.json)
 	}

@@ -46,7 +46,7 @@ func (r *Router) watch(ctx context.Context, read *Read) (*Answer, error) {
 		w.read.Version, expired = r.Local.catchUps.resume(read, read.Version)
 	}
 	began := time.Now()
-	leg, err := r.onNode(read).Watch(ctx, &w.read)
+	leg, err := r.Local.Watch(ctx, &w.read)
 	if err == nil && read.Initial && r.doubts(leg, began) {
 		if theirs := w.checkState(ctx, leg); theirs != nil {
 			leg.Close()
@@ -136,7 +136,7 @@ func (w *relay) pause(ctx context.Context, d time.Duration) {
 
 // nextLeg returns an answer without Events if the apiserver must serve it.
 func (w *relay) nextLeg(ctx context.Context) (*Answer, error) {
-	leg, err := w.onNode(&w.read).Watch(ctx, &w.read)
+	leg, err := w.Local.Watch(ctx, &w.read)
 	switch {
 	case err == nil:
 		return leg, nil

@@ -65,14 +65,23 @@ func (u *Upstream) events(ctx context.Context, read *Read, from uint64, seconds 
 	}
 	defer response.Close()
 	if response.Status != http.StatusOK {
-		body, _ := io.ReadAll(io.LimitReader(response.Body, smallEvent)) // the code says enough without it
-		if seconds, _ := strconv.Atoi(http.Header(response.Header).Get("Retry-After")); seconds > 0 {
-			return apierrors.NewTooManyRequests("the apiserver asks for a wait", seconds)
-		}
-		return remoteStatus(body, response.Status)
+		return response.Failure()
 	}
-	for lines := bufio.NewReaderSize(response.Body, smallEvent); ; {
-		err := u.withLine(ctx, read.Caller, lines, func(line []byte) error {
+	return u.eventsIn(ctx, read.Caller, response.Body, each)
+}
+
+// Failure reads an answer that is no success, and that was asked for as JSON.
+func (r *Response) Failure() error {
+	body, _ := io.ReadAll(io.LimitReader(r.Body, smallEvent)) // the code says enough without it
+	if seconds, _ := strconv.Atoi(http.Header(r.Header).Get("Retry-After")); seconds > 0 {
+		return apierrors.NewTooManyRequests("the apiserver asks for a wait", seconds)
+	}
+	return remoteStatus(body, r.Status)
+}
+
+func (u *Upstream) eventsIn(ctx context.Context, caller string, stream io.Reader, each func(remoteEvent) error) error {
+	for lines := bufio.NewReaderSize(stream, smallEvent); ; {
+		err := u.withLine(ctx, caller, lines, func(line []byte) error {
 			found := gjson.GetBytes(line, "object")
 			e := remoteEvent{kind: watch.EventType(gjson.GetBytes(line, "type").Str), object: line[found.Index:][:len(found.Raw)]}
 			if e.kind == watch.Error {

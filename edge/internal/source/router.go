@@ -27,9 +27,6 @@ type Router struct {
 // verb is one of Source's methods.
 type verb func(Source, context.Context, *Read) (*Answer, error)
 
-// onNode returns the source for what the node holds. An overlay is a Source around Local, and is chosen here.
-func (r *Router) onNode(*Read) Source { return r.Local }
-
 // Get implements Source.
 func (r *Router) Get(ctx context.Context, read *Read) (*Answer, error) {
 	return r.state(ctx, read, Source.Get)
@@ -55,7 +52,7 @@ func (r *Router) state(ctx context.Context, read *Read, ask verb) (*Answer, erro
 func (r *Router) preferNode(ctx context.Context, read *Read, ask verb) (*Answer, error) {
 	return r.againIfCut(func() (*Answer, error) {
 		began := time.Now()
-		answer, err := ask(r.onNode(read), ctx, read)
+		answer, err := ask(r.Local, ctx, read)
 		if unserved, ok := errors.AsType[*Unserved](err); ok {
 			return r.forward(ctx, read, ask, unserved)
 		}
@@ -122,7 +119,7 @@ func (r *Router) consistent(ctx context.Context, read *Read, ask verb) (*Answer,
 	}
 	strict := *read
 	strict.atLeast = confirmed.Version
-	answer, err := ask(r.onNode(read), ctx, &strict)
+	answer, err := ask(r.Local, ctx, &strict)
 	if err == nil {
 		answer.Confirmed, answer.Age.Stale = true, false
 		return answer, nil

@@ -92,6 +92,15 @@ func (a *Answer) Close() {
 	}
 }
 
+// OnClose has Close free something more.
+func (a *Answer) OnClose(free func()) {
+	before := Answer{close: a.close}
+	a.close = func() {
+		before.Close()
+		free()
+	}
+}
+
 // Objects is the answer to a list, or with at most one of them to a get.
 type Objects struct {
 	Version uint64

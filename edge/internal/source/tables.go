@@ -48,7 +48,7 @@ func (w *relay) tables(ctx context.Context, to Sink, first *Answer) error {
 
 func (w *relay) localTables(ctx context.Context, to Sink, from uint64, remoteErr error) error {
 	w.read.Version, w.read.Initial = from, false
-	leg, err := w.onNode(&w.read).Watch(ctx, &w.read)
+	leg, err := w.Local.Watch(ctx, &w.read)
 	if err != nil {
 		return remoteErr
 	}

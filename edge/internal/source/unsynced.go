@@ -104,7 +104,7 @@ func (r *Router) overrule(ctx context.Context, read *Read, request *Request, fou
 // again replaces an answer that has aged while the apiserver was being asked.
 func (r *Router) again(ctx context.Context, read *Read, ask verb, own *Answer) (*Answer, error) {
 	defer own.Close()
-	return ask(r.onNode(read), ctx, read)
+	return ask(r.Local, ctx, read)
 }
 
 // latest is a read's request without its version, since a cache of the apiserver's may be older than the view.

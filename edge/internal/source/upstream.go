@@ -21,6 +21,7 @@ const (
 	maxForwards, maxForwardsEach = 1024, 256
 	// Watches have places of their own, so that a caller with many can still write.
 	maxWatches, maxWatchesEach = 1536, 1024
+	maxKubelet                 = 512
 	// firstBytes is how much of an answer must have come before the node gives up its own.
 	firstBytes = 64 << 10
 	// largeEvents is how many events of the apiserver's may be in memory at once, beyond what a watch buffers anyway.
@@ -67,7 +68,9 @@ type Upstream struct {
 	views    *catalog.Catalog
 	forwards *limit.Slots
 	watches  *limit.Slots
-	large    *limit.Turns
+	// kubelet has the kubelet's requests of both kinds, so that no pod can keep the node from saying that it lives.
+	kubelet *limit.Slots
+	large   *limit.Turns
 }
 
 // NewUpstream returns it.
@@ -76,6 +79,7 @@ func NewUpstream(u *uplink.Uplink, views *catalog.Catalog) *Upstream {
 		uplink: u, views: views, large: limit.NewTurns(largeEvents, largeEventsEach),
 		forwards: limit.NewSlots("forwarded requests under way", maxForwards, "", maxForwardsEach, ""),
 		watches:  limit.NewSlots("forwarded watches", maxWatches, "", maxWatchesEach, ""),
+		kubelet:  limit.NewSlots("forwarded requests under way", maxKubelet, "", maxKubelet, ""),
 	}
 }
 
@@ -87,7 +91,10 @@ func (u *Upstream) Send(ctx context.Context, request *Request) (*Response, error
 
 func (u *Upstream) send(ctx, headCtx context.Context, request *Request) (*Response, error) {
 	places := u.forwards
-	if request.watch {
+	switch {
+	case request.Kubelet:
+		places = u.kubelet
+	case request.watch:
 		places = u.watches
 	}
 	release, err := places.Take(request.Client)

@@ -21,6 +21,10 @@ const (
 	CatchUps    Kind = "catch-up"
 	Unheld      Kind = "unheld"
 	IssuerReads Kind = "issuer-read"
+	// These are used only with a kubelet behind the edge.
+	PodReports Kind = "pod-report"
+	PodTokens  Kind = "pod-token"
+	Events     Kind = "event"
 )
 
 type entryKey struct {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -45,6 +46,8 @@ type Store struct {
 	disk        *disk
 	corruptions prometheus.Counter
 	rebuilt     chan struct{}
+	// syncWanted has the upkeep done at the next tick.
+	syncWanted atomic.Bool
 
 	// leftovers says that an earlier process has left loose bodies.
 	leftovers bool
@@ -113,11 +116,14 @@ func (s *Store) Run(ctx context.Context) error {
 		if due {
 			s.Bodies.cache.age()
 		}
-		if due || s.Health() != nil {
+		if s.syncWanted.Swap(false) || due || s.Health() != nil {
 			s.Upkeep(retiredFor)
 		}
 	}
 }
+
+// SyncSoon makes what has been committed survive a power cut, without the usual wait.
+func (s *Store) SyncSoon() { s.syncWanted.Store(true) }
 
 // Upkeep repeats the writes that failed, erases the bodies that have been retired for so long, and syncs.
 func (s *Store) Upkeep(retiredFor time.Duration) {

@@ -1,0 +1,131 @@
+package kubeadm
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+	"k8s.io/apimachinery/pkg/util/wait"
+	kubeconfig "k8s.io/client-go/tools/clientcmd/api/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/metarelay/metarelay/internal/command"
+)
+
+const (
+	// servingWait lets the edge connect, and the cloud get a certificate for the node.
+	servingWait = 90 * time.Second
+	maxAnswer   = 64 << 10
+)
+
+// caller is the kubelet as it will call the edge.
+type caller struct {
+	server string
+	tls    *tls.Config
+	user   string
+}
+
+func (n Node) awaitServing(ctx context.Context, file string) error {
+	c, err := n.readCaller(file)
+	if err != nil {
+		return err
+	}
+	var problem error
+	err = wait.PollUntilContextTimeout(ctx, time.Second/4, servingWait, true, func(ctx context.Context) (bool, error) {
+		final, err := c.try(ctx)
+		if ctx.Err() == nil {
+			problem = err
+		}
+		return err == nil || final, nil
+	})
+	return cmp.Or(problem, err)
+}
+
+// readCaller prefers the kubelet's own certificate to the kubeconfig's, as the kubelet does.
+func (n Node) readCaller(file string) (*caller, error) {
+	text, err := os.ReadFile(n.path(file))
+	if err != nil {
+		return nil, fmt.Errorf("the edge has not written the kubeconfig; is its unit the one from deploy/? %w", err)
+	}
+	var config kubeconfig.Config
+	if yaml.Unmarshal(text, &config) != nil || len(config.Clusters) != 1 || len(config.AuthInfos) != 1 {
+		return nil, fmt.Errorf("%s is not the edge's kubeconfig", file)
+	}
+	cluster, user := config.Clusters[0].Cluster, config.AuthInfos[0].AuthInfo
+	pair, err := tls.X509KeyPair(user.ClientCertificateData, user.ClientKeyData)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
+	}
+	name := pair.Leaf.Subject.CommonName
+	if own, valid := n.ownCertificate(); own != nil && own.Leaf.Subject.CommonName != name {
+		return nil, fmt.Errorf("the kubelet is %q and the edge is %q: give the edge the Node's name", own.Leaf.Subject.CommonName, name)
+	} else if valid {
+		pair = *own
+	}
+	settings := &tls.Config{MinVersion: tls.VersionTLS13, ServerName: cluster.TLSServerName, RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{pair}}
+	settings.RootCAs.AppendCertsFromPEM(cluster.CertificateAuthorityData)
+	return &caller{server: cluster.Server, tls: settings, user: name}, nil
+}
+
+// ownCertificate returns nil if the kubelet has none.
+func (n Node) ownCertificate() (pair *tls.Certificate, valid bool) {
+	own, err := tls.LoadX509KeyPair(n.path(CertificateFile), n.path(CertificateFile))
+	if err != nil {
+		return nil, false
+	}
+	return &own, time.Now().Before(own.Leaf.NotAfter)
+}
+
+// Prepare comes before each start of a kubelet that is behind the edge. One whose own certificate has expired would
+// show none. Without the file, it shows the kubeconfig's, and asks for a new one of its own as soon as it can.
+func (n Node) Prepare() error {
+	if own, valid := n.ownCertificate(); own == nil || valid {
+		return nil
+	}
+	n.say("The kubelet's own certificate has expired. It will use the edge's until it has a new one")
+	return os.Rename(n.path(CertificateFile), n.path(CertificateFile)+".expired")
+}
+
+// try makes the kubelet's first reads, and a request that only the apiserver answers. final says that waiting will not help.
+func (c *caller) try(ctx context.Context) (final bool, err error) {
+	node := url.QueryEscape(strings.TrimPrefix(c.user, "system:node:"))
+	for _, request := range []struct{ method, uri, body string }{
+		{http.MethodPost, "/apis/authorization.k8s.io/v1/subjectaccessreviews", `{"spec":{"user":"nobody","nonResourceAttributes":{"verb":"get","path":"/"}}}`},
+		{http.MethodGet, "/api/v1/pods?fieldSelector=spec.nodeName%3D" + node, ""},
+		{http.MethodGet, "/api/v1/services", ""},
+	} {
+		code, err := c.do(ctx, request.method, request.uri, request.body)
+		if err != nil {
+			return code == http.StatusForbidden, err
+		}
+	}
+	return false, nil
+}
+
+func (c *caller) do(ctx context.Context, method, uri, body string) (code int, err error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.server+uri, strings.NewReader(body))
+	if err != nil {
+		return 0, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	response, err := (&http.Transport{TLSClientConfig: c.tls, DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		return 0, fmt.Errorf("the edge does not take the kubelet; see its log: %w", err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode < http.StatusMultipleChoices {
+		return response.StatusCode, nil
+	}
+	answer, _ := io.ReadAll(io.LimitReader(response.Body, maxAnswer)) // the code says enough without it
+	return response.StatusCode, errors.New(response.Status + ": " + command.Printable(gjson.GetBytes(answer, "message").Str))
+}

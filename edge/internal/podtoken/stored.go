@@ -1,0 +1,75 @@
+package podtoken
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+	"sync"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+
+	"github.com/metarelay/metarelay/edge/internal/store"
+	"github.com/metarelay/metarelay/internal/satoken"
+)
+
+// maxStored is several for each pod of a full node. Beyond it, pods get the node's own tokens.
+const maxStored = 2048
+
+// stored has the apiserver's last tokens, by their pod's UID and what was asked.
+type stored struct {
+	store *store.Store
+
+	// mu is held while the store is written, so that it has the changes in order.
+	mu     sync.Mutex
+	tokens map[string][]byte
+}
+
+func loadStored(s *store.Store) *stored {
+	tokens := s.Entries(store.PodTokens)
+	maps.DeleteFunc(tokens, func(_ string, token []byte) bool { return satoken.Read(string(token)) == nil })
+	return &stored{store: s, tokens: tokens}
+}
+
+func keyOf(pod string, spec authenticationv1.TokenRequestSpec) string {
+	return fmt.Sprintf("%s %q %v", pod, spec.Audiences, lifetimeOf(spec))
+}
+
+func (s *stored) get(pod string, spec authenticationv1.TokenRequestSpec) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return string(s.tokens[keyOf(pod, spec)])
+}
+
+// put spares the disk where the stored token is nearly as good: most last a year, and the kubelet gets a new one each hour.
+func (s *stored) put(pod string, spec authenticationv1.TokenRequestSpec, token string, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	key, next := keyOf(pod, spec), satoken.Read(token)
+	old := satoken.Read(string(s.tokens[key]))
+	if next == nil || old == nil && len(s.tokens) >= maxStored {
+		return
+	}
+	left := func(c *satoken.Claims) int64 { return c.Expires - now.Unix() }
+	sameSigner := old != nil && strings.HasPrefix(string(s.tokens[key]), token[:strings.Index(token, ".")])
+	if sameSigner && left(old) > left(next)*9/10 {
+		return
+	}
+	s.tokens[key] = []byte(token)
+	s.store.Save(store.PodTokens, map[string][]byte{key: []byte(token)})
+}
+
+func (s *stored) keepOnly(present func(pod string) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	gone := map[string][]byte{}
+	for key := range s.tokens {
+		if pod, _, _ := strings.Cut(key, " "); !present(pod) {
+			gone[key] = nil
+			delete(s.tokens, key)
+		}
+	}
+	if len(gone) > 0 {
+		s.store.Save(store.PodTokens, gone)
+	}
+}
