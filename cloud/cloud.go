@@ -25,6 +25,7 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/forward"
 	"github.com/metarelay/metarelay/cloud/internal/hub"
 	"github.com/metarelay/metarelay/cloud/internal/leader"
+	"github.com/metarelay/metarelay/cloud/internal/sites"
 	"github.com/metarelay/metarelay/internal/admin"
 	"github.com/metarelay/metarelay/internal/machine"
 	"github.com/metarelay/metarelay/internal/post"
@@ -107,7 +108,8 @@ func (r *replica) open(ctx context.Context) (err error) {
 func (r *replica) assemble() (err error) {
 	toHub := messagelayer.NewInbox[exchange.Delivery](r.layer, "hub")
 	toController := messagelayer.NewInbox[exchange.Upstream](r.layer, "dynamiccontroller")
-	center := dynamiccontroller.NewHandlerCenter(r.kube, r.limits, toHub.Send, r.InformerIdleTime, r.registry)
+	topology := sites.New(r.kube, r.limits)
+	center := dynamiccontroller.NewHandlerCenter(r.kube, r.limits, topology, toHub.Send, r.InformerIdleTime, r.registry)
 	reviewer := access.NewReviewer(access.Options{Cluster: r.kube, Center: center, Key: r.authority.GrantKey, EachPod: r.ReviewEachPod, Registry: r.registry})
 	r.signer = &certify.Signer{Cluster: r.kube, Namespace: r.SystemNamespace, Name: r.ServingSigner, OmitLoopback: r.ServingOmitLoopback, RelayCA: r.authority.Pin}
 	all := &services{
@@ -115,7 +117,7 @@ func (r *replica) assemble() (err error) {
 		certifier: certify.New(r.signer, r.servingAddresses), signer: r.signer,
 	}
 	nodes := asnode.New(r.kube, r.SystemNamespace)
-	if all.forwarder, err = forward.New(r.kube.Config, r.limits, center, all.catalog, nodes); err != nil {
+	if all.forwarder, err = forward.New(r.kube.Config, r.limits, center, all.catalog, nodes, topology); err != nil {
 		return err
 	}
 	refused := exchange.CountRefusals(r.registry)
@@ -142,7 +144,7 @@ func (r *replica) assemble() (err error) {
 			func(ctx context.Context) error { return r.hub.Run(ctx, r.nodePort) })
 	})
 	toController.Serve(streams.Handle, func(ctx context.Context) error {
-		return serve.All(ctx, streams.Run, center.Run, all.catalog.Run, all.reviewer.Run, nodes.Run, r.office.Run, serve.On(r.adminPort, status),
+		return serve.All(ctx, streams.Run, center.Run, topology.Run, all.catalog.Run, all.reviewer.Run, nodes.Run, r.office.Run, serve.On(r.adminPort, status),
 			func(ctx context.Context) error { return r.controllers.Run(ctx, election, r.registry) })
 	})
 	return nil

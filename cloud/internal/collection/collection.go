@@ -17,6 +17,7 @@ import (
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/cloud/internal/reach"
+	"github.com/metarelay/metarelay/internal/jsonlist"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -33,11 +34,18 @@ type Collection struct {
 	cluster  *cluster.Cluster
 	limits   reach.Limits
 	throttle cluster.Throttle
+	// acceptList and acceptObject are empty for whole objects.
+	acceptList, acceptObject string
 }
 
 // New makes no call.
 func New(c *cluster.Cluster, limits reach.Limits, target Target) *Collection {
 	return &Collection{Target: target, cluster: c, limits: limits}
+}
+
+// OfMetadata returns a collection whose objects have nothing but their metadata.
+func OfMetadata(c *cluster.Cluster, limits reach.Limits, target Target) *Collection {
+	return &Collection{Target: target, cluster: c, limits: limits, acceptList: jsonlist.MetadataList, acceptObject: jsonlist.Metadata}
 }
 
 // ThrottledFor is the time for which every call fails at once, with the answer that asked for that.

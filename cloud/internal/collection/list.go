@@ -43,7 +43,7 @@ func (c *Collection) List(ctx context.Context, resource *protocol.Resource, list
 	typed := fmt.Appendf(nil, `{"kind":%q,"apiVersion":%q,`, resource.Kind, c.GVR.GroupVersion())
 	notReady := c.cluster.Ready(ctx)
 	var visitErr error
-	version, err := c.list(ctx, listing, "", func(item []byte) error {
+	version, err := c.list(ctx, listing, c.acceptList, func(item []byte) error {
 		if gjson.GetBytes(item, "kind").Exists() {
 			item = slices.Clone(item)
 		} else {
@@ -130,7 +130,7 @@ func (c *Collection) page(ctx context.Context, call cluster.Call, visit func(ite
 
 // sample is a consistent list of at most one object.
 func (c *Collection) sample(ctx context.Context) ([]byte, http.Header, error) {
-	return c.read(ctx, cluster.Call{Path: c.path(), Query: url.Values{"limit": {"1"}}}, protocol.MaxDownstream)
+	return c.read(ctx, cluster.Call{Path: c.path(), Query: url.Values{"limit": {"1"}}, Accept: c.acceptList}, protocol.MaxDownstream)
 }
 
 // Current returns the cluster's version now. Within, if not nil, keeps the question to what a confined cloud may ask.

@@ -38,7 +38,7 @@ type Event struct {
 // Watch asks for the events after a version, for a whole number of seconds.
 func (c *Collection) Watch(ctx context.Context, from uint64, lasts time.Duration) (*Watch, error) {
 	notReady := c.cluster.Ready(ctx)
-	response, err := c.open(ctx, cluster.Call{Path: c.path(), Query: url.Values{ //nolint:bodyclose // the Watch closes it
+	response, err := c.open(ctx, cluster.Call{Path: c.path(), Accept: c.acceptObject, Query: url.Values{ //nolint:bodyclose // the Watch closes it
 		"watch": {"true"}, "allowWatchBookmarks": {"true"}, "resourceVersion": {formatVersion(from)}, "timeoutSeconds": {strconv.Itoa(int(lasts / time.Second))},
 	}})
 	if err != nil {

@@ -32,7 +32,7 @@ func (h *CommonResourceEventHandler) snapshot(l *SelectorListener) *snapshot {
 		if e.has(wholeObjects) && l.form == metadataOnly {
 			e.keep(e.kept.json[wholeObjects], formSet{metadataOnly: true})
 		}
-		s.bodies[i] = e.body(l.form)
+		s.bodies[i] = e.seenFrom(l.siteIn(e)).body(l.form)
 	}
 	s.position = position{h.version, record.Digest(s.bodies)}
 	s.vague = l.form == metadataOnly && slices.ContainsFunc(s.bodies, lacksJSON)
@@ -63,8 +63,9 @@ func (h *CommonResourceEventHandler) attach(l *SelectorListener, from position, 
 	err = h.await(l.stream.Context(), func() bool {
 		// A group has its digest, which spares a fleet that shares a large view one pass for each node.
 		now := position{version: h.version}
+		l.siteShift = h.confiner.shiftFor(l)
 		if g := h.listeners.groups[l.groupKey()]; g != nil {
-			now.digest = g.digest
+			now.digest = g.digest.Plus(l.siteShift)
 		} else {
 			present = h.snapshot(l)
 			now = present.position
@@ -109,6 +110,7 @@ func (h *CommonResourceEventHandler) remove(l *SelectorListener) {
 // report tells a live listener's node where it stands, behind every event so far.
 func (h *CommonResourceEventHandler) report(l *SelectorListener) {
 	if g := h.listeners.groupOf(l); g != nil {
-		l.stream.Send(h.live(g.digest))
+		h.listeners.flush([]*SelectorListener{l}, h.deliver)
+		l.stream.Send(h.live(g.digest.Plus(l.siteShift)))
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/collection"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/cloud/internal/reach"
+	"github.com/metarelay/metarelay/cloud/internal/sites"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -29,6 +30,7 @@ type HandlerCenter struct {
 	// Fixed.
 	cluster  *cluster.Cluster
 	limits   reach.Limits
+	topology *sites.Topology
 	deliver  func(exchange.Delivery)
 	idleTime time.Duration
 	metrics  metrics
@@ -41,8 +43,8 @@ type HandlerCenter struct {
 }
 
 // NewHandlerCenter returns a center whose handlers send through deliver.
-func NewHandlerCenter(c *cluster.Cluster, limits reach.Limits, deliver func(exchange.Delivery), idleTime time.Duration, registry prometheus.Registerer) *HandlerCenter {
-	center := &HandlerCenter{cluster: c, limits: limits, deliver: deliver, idleTime: idleTime, metrics: newMetrics(registry), slots: map[collection.Target]*slot{}}
+func NewHandlerCenter(c *cluster.Cluster, limits reach.Limits, topology *sites.Topology, deliver func(exchange.Delivery), idleTime time.Duration, registry prometheus.Registerer) *HandlerCenter {
+	center := &HandlerCenter{cluster: c, limits: limits, topology: topology, deliver: deliver, idleTime: idleTime, metrics: newMetrics(registry), slots: map[collection.Target]*slot{}}
 	center.ctx, center.cancel = context.WithCancel(context.Background())
 	return center
 }

@@ -33,8 +33,10 @@ type entry struct {
 	deletion *time.Time
 	digest   protocol.Digest
 	sizes    [forms]int32
+	// siting is nil for a resource without endpoints.
+	siting *siting
 
-	// kept is nil unless a want selects the object. It is owned by the handler's goroutine.
+	// kept is nil unless a want selects the object, or it is confined to sites. It is owned by the handler's goroutine.
 	kept *kept
 }
 
@@ -114,6 +116,9 @@ func (e *entry) keep(json []byte, wanted formSet) {
 
 // keepOnly lets go of the other forms.
 func (e *entry) keepOnly(wanted formSet) {
+	if e.split() != nil {
+		return
+	}
 	for f := range forms {
 		if e.has(f) && !wanted[f] {
 			e.kept.json[f] = nil
@@ -136,5 +141,5 @@ func (e *entry) heldBytes() int {
 	if e == nil {
 		return 0
 	}
-	return e.keptBytes() + len(e.labels) + len(e.fields)
+	return e.keptBytes() + len(e.labels) + len(e.fields) + e.split().Size()
 }

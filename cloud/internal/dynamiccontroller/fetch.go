@@ -79,7 +79,7 @@ func (h *CommonResourceEventHandler) awaitClosed(ctx context.Context, gaps []gap
 
 func (h *CommonResourceEventHandler) takeBody(r *record.Record) {
 	switch e := h.objects.byKey[r.Key]; {
-	case e == nil || e.version != r.Version:
+	case e == nil || e.version != r.Version || e.split() != nil:
 	case e.digest == r.Digest:
 		e.keep(r.JSON, h.slot.wants.admit(e))
 	case h.slot.wants.of(e) != formSet{}:
@@ -91,7 +91,7 @@ var errReread = protocol.Interrupted.Because("an object reads differently at the
 
 // reread takes another text for an object, as from an apiserver of another release. Those who have the old one find the difference.
 func (h *CommonResourceEventHandler) reread(old, next *entry) {
-	h.objects.replace(old, next)
+	h.replace(old, next)
 	var affected []*SelectorListener
 	h.listeners.apply(&event{old: old, new: next}, func(g *group, _ effect) {
 		for l := range g.members {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/cloud/internal/informer"
+	"github.com/metarelay/metarelay/cloud/internal/sites"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -39,6 +40,7 @@ type CommonResourceEventHandler struct {
 	filler   *filler
 	frontier *frontier
 	objects  *objects
+	confiner *confiner
 
 	shape      *shape // set before the handler is ready
 	lastChange atomic.Uint64
@@ -62,7 +64,7 @@ func newHandler(s *slot) *CommonResourceEventHandler {
 		inbox: newInbox(), slot: s, deliver: s.center.deliver, metrics: &s.center.metrics, informer: informer.New(s.collection),
 		frontier: newFrontier(s.collection), objects: newObjects(), listeners: newListeners(), progressAt: time.Now(), slow: time.After(slowAfter),
 	}
-	h.filler = newFiller(h)
+	h.filler, h.confiner = newFiller(h), newConfiner(h)
 	return h
 }
 
@@ -79,7 +81,14 @@ func (h *CommonResourceEventHandler) run(ctx context.Context) {
 	defer stop()
 	helpers.Go(func() { h.informer.Run(helping) })
 	helpers.Go(func() { h.filler.run(helping) })
-	err := h.loop(ctx)
+	steps := h.informer.Steps()
+	if h.confiner.kind != sites.Other {
+		admitted := make(chan *informer.Step)
+		steps = admitted
+		helpers.Go(func() { h.confiner.admit(helping, h.informer.Steps(), admitted) })
+		helpers.Go(func() { h.confiner.stamper.run(helping) })
+	}
+	err := h.loop(ctx, steps)
 	h.slot.setFailed(ctx, err)
 	if gone := h.slot.status.Load().gone; gone != nil {
 		err = gone
@@ -90,7 +99,7 @@ func (h *CommonResourceEventHandler) run(ctx context.Context) {
 	h.dismiss(err)
 }
 
-func (h *CommonResourceEventHandler) loop(ctx context.Context) error {
+func (h *CommonResourceEventHandler) loop(ctx context.Context, steps <-chan *informer.Step) error {
 	for {
 		select {
 		case <-ctx.Done():
@@ -109,7 +118,11 @@ func (h *CommonResourceEventHandler) loop(ctx context.Context) error {
 			}
 		case <-h.sweep:
 			h.dropUnwanted()
-		case s := <-h.informer.Steps():
+		case <-h.confiner.changed:
+			h.confiner.scheduleRecheck()
+		case <-h.confiner.recheck:
+			h.confiner.recheckAll(h.objects)
+		case s := <-steps:
 			if s.Kind == informer.End {
 				return h.ended(s.Err)
 			}
@@ -137,7 +150,9 @@ func (h *CommonResourceEventHandler) apply(ctx context.Context, s *informer.Step
 		h.shape = newShape(s.Resource)
 		h.slot.wants.reshape(h.shape)
 	case informer.Listed:
-		h.objects.replace(h.objects.byKey[s.Record.Key], h.entryOf(s.Record))
+		e := h.entryOf(s.Record)
+		h.replace(h.objects.byKey[e.key], e)
+		h.confiner.listed(e)
 		h.listedAt = time.Now()
 	case informer.Synced:
 		h.version, h.history.floor = s.Version, s.Version
@@ -171,9 +186,21 @@ func (h *CommonResourceEventHandler) apply(ctx context.Context, s *informer.Step
 }
 
 func (h *CommonResourceEventHandler) entryOf(r *record.Record) *entry {
+	r, siting := h.confiner.site(r)
 	e := h.shape.entryOf(r)
-	e.keep(r.JSON, h.slot.wants.admit(e))
+	e.siting = siting
+	if e.split() != nil {
+		e.keep(r.JSON, formSet{wholeObjects: true, metadataOnly: true})
+	} else {
+		e.keep(r.JSON, h.slot.wants.admit(e))
+	}
 	return e
+}
+
+// replace swaps an entry for its successor. Either may be nil.
+func (h *CommonResourceEventHandler) replace(old, next *entry) {
+	h.objects.replace(old, next)
+	h.confiner.replace(old, next)
 }
 
 func (h *CommonResourceEventHandler) applyEvent(s *informer.Step, shared bool, deliver func(exchange.Delivery)) {
@@ -183,7 +210,8 @@ func (h *CommonResourceEventHandler) applyEvent(s *informer.Step, shared bool, d
 	}
 	h.version = s.Version
 	h.lastChange.Store(s.Version)
-	h.objects.replace(e.old, e.new)
+	h.replace(e.old, e.new)
+	h.confiner.written(e)
 	h.listeners.fanOut(e, deliver)
 	h.history.add(e)
 	h.metrics.events.Inc()
@@ -194,6 +222,7 @@ func (h *CommonResourceEventHandler) applyBookmark(version uint64) {
 	h.version = version
 	if time.Since(h.progressAt) >= progressEvery {
 		h.progressAt = time.Now()
+		h.listeners.flushAll(h.deliver)
 		h.deliver(exchange.Delivery{To: h.listeners.everyone(), Frame: protocol.Encode(&protocol.Progress{Version: version})})
 	}
 }

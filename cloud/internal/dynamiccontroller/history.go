@@ -69,6 +69,7 @@ func (h *history) between(from, to position, l *SelectorListener) (missed []miss
 		if f == unaffected {
 			continue
 		}
+		e = e.seenFrom(e.viewpointOf(l))
 		if !e.told(l.form, f) {
 			return nil, false
 		}

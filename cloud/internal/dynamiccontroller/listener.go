@@ -15,6 +15,12 @@ type SelectorListener struct {
 	want     *want
 	// once says that the node only wants to catch up.
 	once bool
+
+	// Owned by the handler's goroutine.
+	// siteShift is what the endpoints of the node's site add to its group's digest.
+	siteShift protocol.Digest
+	// untold is the number of the first postponed event that the node may lack.
+	untold int
 }
 
 type groupKey struct {
@@ -40,20 +46,23 @@ type listeners struct {
 	byTrait   setIndex[trait, *group]
 	bySession setIndex[uint64, *SelectorListener]
 	events    uint64
+	postponed postponed
 }
 
 func newListeners() *listeners {
 	return &listeners{groups: map[groupKey]*group{}, byTrait: setIndex[trait, *group]{}, bySession: setIndex[uint64, *SelectorListener]{}}
 }
 
+// add takes the digest of the listener's own view.
 func (all *listeners) add(l *SelectorListener, digest protocol.Digest) {
 	g := all.groups[l.groupKey()]
 	if g == nil {
-		g = &group{matcher: l.matcher, form: l.form, members: map[*SelectorListener]struct{}{}, digest: digest}
+		g = &group{matcher: l.matcher, form: l.form, members: map[*SelectorListener]struct{}{}, digest: digest.Minus(l.siteShift)}
 		all.groups[l.groupKey()] = g
 		all.byTrait.add(demanded(l.selector), g)
 	}
 	g.members[l] = struct{}{}
+	l.untold = all.postponed.end()
 	all.bySession.add(l.stream.Session, l)
 }
 
@@ -84,13 +93,21 @@ func (all *listeners) everyone() []exchange.Address {
 }
 
 // of returns the listeners of one session that a change within a scope may concern.
-func (all *listeners) of(session uint64, scope *selector.Selector) (audience []exchange.Address) {
+func (all *listeners) of(session uint64, scope *selector.Selector) (audience []*SelectorListener) {
 	for l := range all.bySession[session] {
 		if l.selector.Overlaps(scope) {
-			audience = append(audience, l.stream.Address)
+			audience = append(audience, l)
 		}
 	}
 	return audience
+}
+
+func addressesOf(audience []*SelectorListener) []exchange.Address {
+	addresses := make([]exchange.Address, len(audience))
+	for i, l := range audience {
+		addresses[i] = l.stream.Address
+	}
+	return addresses
 }
 
 func (g *group) appendTo(audience []exchange.Address) []exchange.Address {
@@ -121,6 +138,10 @@ func (all *listeners) apply(e *event, visit func(*group, effect)) {
 
 // fanOut sends one message for each effect that the event has on anybody.
 func (all *listeners) fanOut(e *event, deliver func(exchange.Delivery)) {
+	if e.old.split() != nil || e.new.split() != nil || len(all.postponed.events) > 0 {
+		all.fanOutBySite(e, deliver)
+		return
+	}
 	var audiences [forms][effects][]exchange.Address
 	all.apply(e, func(g *group, f effect) { audiences[g.form][f] = g.appendTo(audiences[g.form][f]) })
 	for in := range forms {

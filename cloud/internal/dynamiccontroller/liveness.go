@@ -37,8 +37,16 @@ func (h *CommonResourceEventHandler) fallBehind() {
 }
 
 func (h *CommonResourceEventHandler) reportToAll() {
+	h.listeners.flushAll(h.deliver)
+	audiences := map[protocol.Digest][]exchange.Address{}
 	for _, g := range h.listeners.groups {
-		h.deliver(exchange.Delivery{To: g.appendTo(nil), Frame: protocol.Encode(h.live(g.digest))})
+		for l := range g.members {
+			digest := g.digest.Plus(l.siteShift)
+			audiences[digest] = append(audiences[digest], l.stream.Address)
+		}
+	}
+	for digest, audience := range audiences {
+		h.deliver(exchange.Delivery{To: audience, Frame: protocol.Encode(h.live(digest))})
 	}
 }
 

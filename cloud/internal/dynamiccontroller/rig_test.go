@@ -23,6 +23,7 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/collection"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/cloud/internal/reach"
+	"github.com/metarelay/metarelay/cloud/internal/sites"
 	"github.com/metarelay/metarelay/internal/bubble"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -69,7 +70,8 @@ func withRig(t failer, test func(*rig)) {
 	runtime.GC()
 	r := &rig{t: t, api: newAPIServer(), registry: prometheus.NewRegistry()}
 	kube := must(cluster.New(&rest.Config{Host: "http://apiserver", Transport: r.api}, 200, 400))
-	r.center = NewHandlerCenter(kube, reach.Limits{}, r.deliver, idleTime, r.registry)
+	topology := sites.New(kube, reach.Limits{})
+	r.center = NewHandlerCenter(kube, reach.Limits{}, topology, r.deliver, idleTime, r.registry)
 	r.streams = exchange.New(r.deliver, func(s *exchange.Stream, opening protocol.Frame) error {
 		request, _ := opening.(*protocol.Subscribe)
 		return r.center.Subscribe(s, request, must(selector.Parse(request.Scope)))
@@ -80,6 +82,7 @@ func withRig(t failer, test func(*rig)) {
 	defer stop()
 	running.Go(func() { _ = r.streams.Run(ctx) })
 	running.Go(func() { _ = r.center.Run(ctx) })
+	running.Go(func() { _ = topology.Run(ctx) })
 	test(r)
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -41,7 +41,7 @@ func (c *HandlerCenter) Subscribe(stream *exchange.Stream, request *protocol.Sub
 	if err != nil {
 		return err
 	}
-	s := &subscription{transfer: newTransfer(stream, request, &c.metrics), selector: scope}
+	s := &subscription{transfer: newTransfer(stream, request, c.topology, &c.metrics), selector: scope}
 	stream.OnFrame(s.onFrame)
 	if request.Once && scope.Exact(selector.NameField) != "" && c.readyHandler(t) == nil {
 		return s.refresh(c.collectionOf(t))
@@ -116,6 +116,7 @@ func (s *subscription) catchUp(ctx context.Context, h *CommonResourceEventHandle
 	if err := s.awaitFloor(ctx, h); err != nil {
 		return err
 	}
+	h.awaitStamps(ctx)
 	l := &SelectorListener{stream: s.stream, selector: s.selector, matcher: matcher, form: s.form(), want: s.want, once: s.request.Once}
 	s.answerPolls(h, l)
 	// No events are held back while a snapshot travels: the history has them.

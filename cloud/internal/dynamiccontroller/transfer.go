@@ -9,6 +9,7 @@ import (
 
 	"github.com/metarelay/metarelay/cloud/internal/collection"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/cloud/internal/sites"
 	"github.com/metarelay/metarelay/internal/record"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
@@ -17,12 +18,13 @@ import (
 // transfer moves one view of one node from state to state, sending only what it lacks.
 type transfer struct {
 	// Fixed.
-	stream  *exchange.Stream
-	metrics *metrics
-	request *protocol.Subscribe
-	wants   chan *protocol.Want
-	accepts chan struct{}
-	polls   chan struct{}
+	stream   *exchange.Stream
+	topology *sites.Topology
+	metrics  *metrics
+	request  *protocol.Subscribe
+	wants    chan *protocol.Want
+	accepts  chan struct{}
+	polls    chan struct{}
 
 	// What the node holds once it has read all that was sent.
 	resource uint64
@@ -30,9 +32,9 @@ type transfer struct {
 	compare  bool
 }
 
-func newTransfer(stream *exchange.Stream, request *protocol.Subscribe, m *metrics) *transfer {
+func newTransfer(stream *exchange.Stream, request *protocol.Subscribe, topology *sites.Topology, m *metrics) *transfer {
 	return &transfer{
-		stream: stream, metrics: m, request: request,
+		stream: stream, topology: topology, metrics: m, request: request,
 		wants: make(chan *protocol.Want, 1), accepts: make(chan struct{}, 1), polls: make(chan struct{}, 1),
 		resource: request.Resource, position: position{request.Version, request.Digest}, compare: request.Compare,
 	}
@@ -82,6 +84,10 @@ func (t *transfer) sendListed(ctx context.Context, from *collection.Collection, 
 	}
 	listed := &snapshot{}
 	listed.version, err = from.List(ctx, resource, collection.Listing{Within: scope}, func(r *record.Record) error {
+		r, err := t.show(ctx, sites.KindOf(from.GVR.GroupResource()), r)
+		if err != nil {
+			return err
+		}
 		limit -= r.Size()
 		if limit < 0 {
 			return errLarge
@@ -98,6 +104,18 @@ func (t *transfer) sendListed(ctx context.Context, from *collection.Collection, 
 	listed.digest = record.Digest(listed.bodies)
 	t.describe(*resource)
 	return t.send(listed, nil)
+}
+
+// show returns a listed object as the node may see it.
+func (t *transfer) show(ctx context.Context, kind sites.Kind, r *record.Record) (*record.Record, error) {
+	if kind == sites.Other {
+		return r, nil
+	}
+	shown, confined, err := t.topology.Show(ctx, kind, r.JSON, t.stream.Node)
+	if !confined || err != nil {
+		return r, err
+	}
+	return record.Parse(shown)
 }
 
 // send moves the node to a snapshot or, if it needs JSON that this lacks, to the later one that complete returns.

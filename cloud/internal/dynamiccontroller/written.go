@@ -114,7 +114,8 @@ func (h *CommonResourceEventHandler) settle(ctx context.Context, session uint64,
 		}
 		at = h.version
 		if audience := h.listeners.of(session, scope.InVersion(h.slot.collection.GVR.Version)); len(audience) > 0 {
-			h.deliver(exchange.Delivery{To: audience, Frame: protocol.Encode(&protocol.Progress{Version: at})})
+			h.listeners.flush(audience, h.deliver)
+			h.deliver(exchange.Delivery{To: addressesOf(audience), Frame: protocol.Encode(&protocol.Progress{Version: at})})
 		}
 		return true
 	})

@@ -24,6 +24,7 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/cloud/internal/reach"
+	"github.com/metarelay/metarelay/cloud/internal/sites"
 	"github.com/metarelay/metarelay/internal/flow"
 	"github.com/metarelay/metarelay/internal/header"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -46,11 +47,12 @@ type Forwarder struct {
 	// upgrades speak HTTP/1.1 alone, as no other version can switch protocols.
 	requests, upgrades transports
 	uploads            *uploads
+	confiner           *confiner
 }
 
 // New returns a forwarder to the cluster of config.
-func New(config *rest.Config, limits reach.Limits, center *dynamiccontroller.HandlerCenter, catalog *discovery.Catalog, nodes *asnode.Nodes) (f *Forwarder, err error) {
-	f = &Forwarder{center: center, limits: limits, catalog: catalog, nodes: nodes, uploads: newUploads()}
+func New(config *rest.Config, limits reach.Limits, center *dynamiccontroller.HandlerCenter, catalog *discovery.Catalog, nodes *asnode.Nodes, topology *sites.Topology) (f *Forwarder, err error) {
+	f = &Forwarder{center: center, limits: limits, catalog: catalog, nodes: nodes, uploads: newUploads(), confiner: newConfiner(topology, center)}
 	if f.base, _, err = rest.DefaultServerUrlFor(config); err != nil {
 		return nil, err
 	}
@@ -83,6 +85,10 @@ func (f *Forwarder) Forward(s *exchange.Stream, asked *protocol.Request) error {
 	if err != nil {
 		return answerWith(s, apierrors.NewServiceUnavailable("metarelay-cloud cannot act as this node yet: "+err.Error()))
 	}
+	confinement, err := f.confiner.prepare(s.Context(), s.Node, outgoing, info)
+	if err != nil {
+		return answerWith(s, apierrors.NewServiceUnavailable("metarelay-cloud cannot relay endpoints for now: "+err.Error()))
+	}
 	b, refusal := f.uploads.attach(s, asked)
 	if refusal != nil {
 		return answerWith(s, refusal)
@@ -98,6 +104,9 @@ func (f *Forwarder) Forward(s *exchange.Stream, asked *protocol.Request) error {
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusSwitchingProtocols {
 		return splice(s, b, asked, response)
+	}
+	if refusal := confinement.apply(s.Context(), response); refusal != nil {
+		return answerWith(s, refusal)
 	}
 	head, body := headOf(response, info), io.Reader(response.Body)
 	if asked.Kubelet && response.StatusCode == http.StatusUnauthorized {

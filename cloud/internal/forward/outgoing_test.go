@@ -18,7 +18,7 @@ func TestNoRequestBorrowsTheCloudsCredential(t *testing.T) {
 	arrived := make(chan http.Header, 1)
 	apiserver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { arrived <- r.Header }))
 	defer apiserver.Close()
-	f, err := New(&rest.Config{Host: apiserver.URL, BearerToken: "cloud", UserAgent: "cloud", Impersonate: rest.ImpersonationConfig{UserName: "cloud"}}, reach.Limits{}, nil, nil, nil)
+	f, err := New(&rest.Config{Host: apiserver.URL, BearerToken: "cloud", UserAgent: "cloud", Impersonate: rest.ImpersonationConfig{UserName: "cloud"}}, reach.Limits{}, nil, nil, nil, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
