@@ -68,20 +68,13 @@ func (k kubectl) command(args ...string) *exec.Cmd {
 	return cmd
 }
 
-func (k kubectl) run(cmd *exec.Cmd) error {
-	if err := k.network.Spawn(cmd); err != nil {
-		return err
-	}
-	return cmd.Wait()
-}
-
 // shell runs a script in the pod, and returns what it prints.
 func (k kubectl) shell(script string) string {
 	k.T.Helper()
 	var stdout, stderr strings.Builder
 	cmd := k.command("exec", pod, "--", "sh", "-ec", script)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := k.run(cmd); err != nil {
+	if err := k.network.Run(cmd); err != nil {
 		k.T.Fatalf("%s: %v: %s", script, err, &stderr)
 	}
 	return stdout.String()

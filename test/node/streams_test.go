@@ -33,18 +33,20 @@ const (
 func TestKubectlReachesAPod(t *testing.T) {
 	realnode.Run(t, func(sandbox *realnode.Sandbox) {
 		audit := newAuditLog(t)
-		c := sandbox.StartCluster(audit.flags()...)
-		node := c.StartNode("shop")
-		c.StartPod(node, pod, podScript)
+		c := sandbox.StartCluster(realnode.Options{Shops: []string{"shop"}, APIServerFlags: audit.flags()})
+		c.InstallCloud()
+		c.InstallEdges()
+		node := c.Shops[0]
+		// The apiserver cannot reach a kubelet behind NAT.
+		c.StartPod(c.CloudNode, pod, podScript)
 		c.ConfigMap(pulseName)
 		account := newOperator(c.Site)
-		edge := c.StartEdge(node)
 		for _, server := range []struct {
 			name string
 			api.Client
-		}{{"apiserver", node.Client(c.Remote)}, {"edge", edge.API}} {
+		}{{"apiserver", node.Client(c.Remote)}, {"edge", node.Edge("")}} {
 			t.Run(server.name, func(t *testing.T) {
-				r := route{c.For(t), node.Network, server.As(account.Token)}
+				r := route{c.Site.For(t), node.Network, server.As(account.Token)}
 				for _, p := range []protocol{webSocket, spdy} {
 					t.Run(p.name, func(t *testing.T) { testStreams(t, r, p, audit, account.User) })
 				}
@@ -52,9 +54,10 @@ func TestKubectlReachesAPod(t *testing.T) {
 				t.Run("logs by WebSocket", func(t *testing.T) { testFollowLogsByWebSocket(r.kubectl(t, webSocket)) })
 			})
 		}
-		if links := strings.Count(edge.Output(), "Connected to the cloud"); links != 1 || !edge.Online(t.Context()) {
+		if links := strings.Count(node.Log(realnode.EdgeUnit), "Connected to the cloud"); links != 1 {
 			t.Errorf("the link did not stay up: the edge connected %d times", links)
 		}
+		c.AwaitLink(node, true)
 	})
 }
 
@@ -84,7 +87,7 @@ func testExec(k kubectl) {
 	cmd := k.command("exec", "-i", pod, "--", "sh", "-c", "tr a-z A-Z; echo complaint >&2; exit 7")
 	// tr ends only if the end of its input arrives.
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader("from the caller"), &stdout, &stderr
-	err := k.run(cmd)
+	err := k.network.Run(cmd)
 	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 7 {
 		k.T.Errorf("it ended with %v, want the code 7", err)
 	}

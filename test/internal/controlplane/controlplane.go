@@ -132,7 +132,11 @@ func (p *Plane) addAPIServers(ctx context.Context, options Options) error {
 		options.APIServerFlags = append([]string{
 			"--bind-address=0.0.0.0", "--advertise-address=" + options.Address.String(), "--kubelet-preferred-address-types=InternalIP",
 			"--kubelet-client-certificate=" + certFile, "--kubelet-client-key=" + keyFile,
+			"--endpoint-reconciler-type=lease", "--enable-admission-plugins=NodeRestriction", "--enable-bootstrap-token-auth",
 		}, options.APIServerFlags...)
+	} else {
+		// No controller makes the default accounts.
+		options.APIServerFlags = append([]string{"--disable-admission-plugins=ServiceAccount"}, options.APIServerFlags...)
 	}
 	p.APIServer = p.newAPIServer(path, "kube-apiserver.log", p.Admin, p.stores[0].url(), options)
 	if options.Shape != Balanced {
@@ -158,7 +162,7 @@ func (p *Plane) newAPIServer(path, log string, admin api.Client, etcdURL string,
 		"--etcd-servers=" + etcdURL, "--bind-address=127.0.0.1", "--secure-port=" + port,
 		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16",
 		"--tls-cert-file=" + p.path("apiserver.crt"), "--tls-private-key-file=" + p.path("apiserver.key"), "--client-ca-file=" + p.CAFile,
-		"--token-auth-file=" + p.path("tokens.csv"), "--disable-admission-plugins=ServiceAccount",
+		"--token-auth-file=" + p.path("tokens.csv"),
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file=" + p.path("sa.key"),
 		"--service-account-signing-key-file=" + p.path("sa.key"), "--allow-privileged",
 	}
@@ -249,4 +253,21 @@ func (p *Plane) ControllerManager(ctx context.Context, dir string, server api.Cl
 		"--kubeconfig=" + kubeconfig, "--controllers=" + controllers, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200",
 		"--cluster-signing-cert-file=" + p.CAFile, "--cluster-signing-key-file=" + p.path("ca.key"),
 	}}, server.WriteKubeconfig(kubeconfig, "")
+}
+
+// AllControllers returns a kube-controller-manager, not yet started, that runs what kubeadm's does.
+func (p *Plane) AllControllers(ctx context.Context) (*process.Process, error) {
+	manager, err := p.ControllerManager(ctx, p.Dir, p.Admin, "*,bootstrapsigner")
+	if err != nil {
+		return nil, err
+	}
+	manager.Args = append(manager.Args,
+		"--root-ca-file="+p.CAFile, "--service-account-private-key-file="+p.path("sa.key"), "--flex-volume-plugin-dir="+p.path("volume-plugins"))
+	return manager, nil
+}
+
+// Scheduler returns a kube-scheduler that has not been started.
+func (p *Plane) Scheduler(ctx context.Context) (*process.Process, error) {
+	path, err := tools.Find(ctx, "kube-scheduler", p.say)
+	return &process.Process{Path: path, Log: p.path("kube-scheduler.log"), Args: []string{"--kubeconfig=" + p.Kubeconfig, "--leader-elect=false", "--secure-port=0"}}, err
 }

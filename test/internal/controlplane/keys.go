@@ -18,8 +18,10 @@ import (
 
 func (p *Plane) writeKeys(address net.IP) error {
 	addresses := []net.IP{net.IPv4(127, 0, 0, 1)}
+	var names []string
 	if address != nil {
-		addresses = append(addresses, address)
+		addresses = append(addresses, address, net.IPv4(10, 96, 0, 1))
+		names = []string{"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"}
 	}
 	accountKey, err := keyutil.MakeEllipticPrivateKeyPEM()
 	if err != nil {
@@ -31,7 +33,8 @@ func (p *Plane) writeKeys(address net.IP) error {
 	return errors.Join(
 		os.WriteFile(p.path("sa.key"), accountKey, 0o600),
 		p.issue("apiserver", &x509.Certificate{
-			Subject: pkix.Name{CommonName: "kube-apiserver"}, IPAddresses: addresses, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+			Subject: pkix.Name{CommonName: "kube-apiserver"}, IPAddresses: addresses, DNSNames: names,
+			ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 		}),
 	)
 }
@@ -47,13 +50,29 @@ func (p *Plane) ClientCertificate(file, user string, groups ...string) (certFile
 	return p.path(file + ".crt"), p.path(file + ".key"), err
 }
 
+// AgedNodeCertificate returns a kubelet's certificate and key, as PEM, in the last day of their year.
+func (p *Plane) AgedNodeCertificate(node string) ([]byte, error) {
+	file := "aged-" + node
+	if err := p.issue(file, &x509.Certificate{
+		Subject: pkix.Name{CommonName: "system:node:" + node, Organization: []string{"system:nodes"}}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		NotBefore: time.Now().AddDate(-1, 0, 1), NotAfter: time.Now().AddDate(0, 0, 1),
+	}); err != nil {
+		return nil, err
+	}
+	certificate, certificateErr := os.ReadFile(p.path(file + ".crt"))
+	key, keyErr := os.ReadFile(p.path(file + ".key"))
+	return append(certificate, key...), errors.Join(certificateErr, keyErr)
+}
+
 // issue writes NAME.crt and NAME.key. A CA signs itself, and the cluster's CA all else.
 func (p *Plane) issue(name string, template *x509.Certificate) error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return err
 	}
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(2, 0, 0)
+	if template.NotAfter.IsZero() {
+		template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(2, 0, 0)
+	}
 	signer := tls.Certificate{Leaf: template, PrivateKey: key}
 	if !template.IsCA {
 		if signer, err = tls.LoadX509KeyPair(p.CAFile, p.path("ca.key")); err != nil {

@@ -28,7 +28,7 @@ const VersionGap = 1_000_000_000
 type Options struct {
 	Shape Shape
 	// Address is for real kubelets, and only for a network namespace that the test has made. The
-	// apiserver then listens on every address, advertises this one, and calls kubelets with a certificate.
+	// apiserver then listens on every address, advertises this one, and is set up as kubeadm's is.
 	Address net.IP
 	// APIServerFlags come after the usual ones, and so win.
 	APIServerFlags []string

@@ -3,69 +3,228 @@
 package realnode
 
 import (
+	"crypto/rand"
+	"errors"
+	"fmt"
 	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/metarelay/metarelay/test/internal/api"
 	"github.com/metarelay/metarelay/test/internal/controlplane"
+	"github.com/metarelay/metarelay/test/internal/process"
 	"github.com/metarelay/metarelay/test/internal/relay"
 	"github.com/metarelay/metarelay/test/internal/site"
+	"github.com/metarelay/metarelay/test/internal/tools"
 )
 
-// Cluster is a control plane and a cloud in the sandbox's own network, with a router to its nodes.
+const (
+	// Patience is how long a test waits for nodes. A kubelet that fails at something may leave it for two minutes.
+	Patience = 3 * time.Minute
+	// GracePeriod is how long a node may be silent until it is unreachable, and Toleration how long its pods then stay.
+	GracePeriod, Toleration = 30 * time.Second, 15 * time.Second
+	// SiteLabel has the name of a Node's site, which is the Node's own.
+	SiteLabel = "example.com/site"
+)
+
+// Cluster is set up as by kubeadm, but that its control plane runs in the sandbox itself and not in pods.
 type Cluster struct {
 	*site.Site
-	Cloud *relay.Cloud
 	// Remote is the apiserver as an administrator at a node reaches it.
 	Remote api.Client
-
-	network *Network
-	router  router
-	cgroups cgroups
-	nodes   byte
+	// CloudNode is beside the control plane: the apiserver reaches its kubelet.
+	CloudNode *Node
+	// Shops are the sites, each one node behind NAT. Their kubelets begin by calling the apiserver itself.
+	Shops []*Node
 }
 
-// StartCluster starts the sandbox's one cluster, with no nodes. It has no scheduler and no controllers.
-func (s *Sandbox) StartCluster(apiserverFlags ...string) *Cluster {
+// Options say what a cluster has beyond the cloud's node.
+type Options struct {
+	// Shops are the names of the nodes behind NAT.
+	Shops          []string
+	APIServerFlags []string
+}
+
+// StartCluster starts the sandbox's one cluster, and waits until its nodes are ready.
+func (s *Sandbox) StartCluster(options Options) *Cluster {
 	t := s.t
 	t.Helper()
-	network, err := currentNetwork()
+	programs, err := findPrograms(t.Context(), t.Logf)
 	must(t, err)
-	router, err := newRouter()
+	router := startRouter(t, programs)
+	c := startControlPlane(t, options.APIServerFlags)
+	version, err := exec.CommandContext(t.Context(), programs.Kubeadm, "version", "--output=short").Output()
 	must(t, err)
-	must(t, router.attach(network, 0))
-	binaries, err := relay.Build(t.Context(), t.TempDir())
-	must(t, err)
-	plane, err := controlplane.StartWith(t.Context(), t.TempDir(), t.Logf, controlplane.Options{
-		Address: network.Address, APIServerFlags: append([]string{"--enable-admission-plugins=NodeRestriction"}, apiserverFlags...),
-	})
-	must(t, err)
-	t.Cleanup(plane.Stop)
-	c := &Cluster{Site: site.New(t, plane, binaries), network: network, router: router, cgroups: s.cgroups}
-	c.Remote = api.New("https://"+c.reachable(strings.TrimPrefix(plane.Admin.URL, "https://")), plane.Admin.Token)
-	c.Cloud = c.NewCloud("")
-	c.Cloud.Address = c.reachable(c.Cloud.Address)
-	c.Cloud.Args = append(c.Cloud.Args, "--listen="+c.Cloud.Address)
-	c.Start(c.Cloud.Process)
+	settings := kubeadmSettings{
+		Token: strings.ToLower(rand.Text()[:6] + "." + rand.Text()[:16]), Version: strings.TrimSpace(string(version)),
+		Endpoint: strings.TrimPrefix(c.Remote.URL, "https://"), Registry: registry,
+	}
+	images := t.TempDir()
+	must(t, writeImages(t.Context(), images, programs, c.Binaries, settings.Version))
+	add := func(name string, p port) *Node {
+		n, err := newNode(name, p, router, bootPlan{Disk: filepath.Join(c.Dir, name), Images: images, Programs: programs, Cgroups: s.cgroups.child(name)})
+		must(t, err)
+		t.Cleanup(func() { c.retire(n) })
+		must(t, n.Boot(t.Context()))
+		return n
+	}
+	c.CloudNode = add("cloud", cloudPort)
+	for i, name := range options.Shops {
+		c.Shops = append(c.Shops, add(name, port{number: cloudPort.number + 1 + byte(i), behindNAT: true}))
+	}
+	c.joinNodes(settings)
 	return c
 }
 
-// reachable returns the same port at the address that nodes reach.
-func (c *Cluster) reachable(loopback string) string {
-	_, port, err := net.SplitHostPort(loopback)
-	c.Must(err)
-	return net.JoinHostPort(c.network.Address.String(), port)
+func startRouter(t *testing.T, p programs) router {
+	network, err := currentNetwork()
+	must(t, err)
+	r, err := newRouter()
+	must(t, err)
+	must(t, r.attach(network, controlPlanePort))
+	rules, err := Render(templates, "manifests/router.nft", network.Address)
+	must(t, err)
+	must(t, r.nft(t.Context(), p.Nftables, rules))
+	return r
 }
 
-// StartEdge starts an edge in a node's network and under its name, and waits for the link. Its API calls as an administrator.
-func (c *Cluster) StartEdge(n *Node, flags ...string) *relay.Edge {
+func startControlPlane(t *testing.T, apiserverFlags []string) *Cluster {
+	binaries, err := relay.Build(t.Context(), t.TempDir())
+	must(t, err)
+	address := controlPlanePort.machine()
+	plane, err := controlplane.StartWith(t.Context(), t.TempDir(), t.Logf, controlplane.Options{Address: address, APIServerFlags: append([]string{
+		fmt.Sprint("--default-unreachable-toleration-seconds=", Toleration.Seconds()), fmt.Sprint("--default-not-ready-toleration-seconds=", Toleration.Seconds()),
+	}, apiserverFlags...)})
+	must(t, err)
+	t.Cleanup(plane.Stop)
+	manager, err := plane.AllControllers(t.Context())
+	must(t, err)
+	manager.Args = append(manager.Args, "--node-monitor-grace-period="+GracePeriod.String(), "--node-monitor-period=2s", "--node-eviction-rate=10")
+	scheduler, err := plane.Scheduler(t.Context())
+	must(t, err)
+	for _, p := range []*process.Process{manager, scheduler} {
+		must(t, p.Launch())
+		t.Cleanup(p.Kill)
+	}
+	_, port, err := net.SplitHostPort(strings.TrimPrefix(plane.Admin.URL, "https://"))
+	must(t, err)
+	c := &Cluster{Site: site.New(t, plane, binaries), Remote: api.New("https://"+net.JoinHostPort(address.String(), port), plane.Admin.Token)}
+	// This makes the system namespace the one of the docs.
+	c.Namespace = "metarelay"
+	c.Create("/api/v1/namespaces", `{"metadata":{"name":%q}}`, c.Namespace)
+	return c
+}
+
+// For returns the same cluster for a subtest, whose failures and cleanups are then its own.
+func (c *Cluster) For(t testing.TB) *Cluster {
+	sub := *c
+	sub.Site = c.Site.For(t)
+	return &sub
+}
+
+// Await waits until check returns nil, for as long as nodes may need.
+func (c *Cluster) Await(what string, check func() error) {
 	c.T.Helper()
-	edge, err := c.Binaries.NewEdgeDialing(c.T.Context(), c.Dir, c.Cloud, c.Cloud.Address, n.Name, flags...)
+	deadline := time.Now().Add(Patience)
+	for err := check(); err != nil; err = check() {
+		if time.Now().After(deadline) {
+			c.T.Fatalf("waited in vain for %s: %v", what, err)
+		}
+		time.Sleep(250 * time.Millisecond)
+	}
+}
+
+// Each does the same for several nodes at once.
+func (c *Cluster) Each(nodes []*Node, do func(*Node) error) {
+	c.T.Helper()
+	var all errgroup.Group
+	for _, n := range nodes {
+		all.Go(func() error { return do(n) })
+	}
+	c.Must(all.Wait())
+}
+
+// Shell runs a script as root on a node. It must succeed.
+func (c *Cluster) Shell(n *Node, script string) string {
+	c.T.Helper()
+	output, err := n.Shell(c.T.Context(), script)
 	c.Must(err)
-	edge.Spawn = n.Spawn
-	edge.API, edge.Plain, edge.Admin = n.Client(edge.API.As(c.Cluster.Token)), n.Client(edge.Plain), n.Client(edge.Admin)
-	c.Watchover(edge.Process)
-	c.Start(edge.Process)
-	c.AwaitOnline(edge)
-	return edge
+	return output
+}
+
+// Kubectl runs kubectl as an administrator, in the test's namespace unless a flag or the input names another.
+func (c *Cluster) Kubectl(input string, args ...string) (string, error) {
+	path, err := tools.Find(c.T.Context(), "kubectl", c.T.Logf)
+	if err != nil {
+		return "", err
+	}
+	var complaints strings.Builder
+	cmd := exec.CommandContext(c.T.Context(), path, append([]string{"--kubeconfig=" + c.Plane.Kubeconfig, "--cache-dir=" + filepath.Join(c.Dir, "kubectl")}, args...)...)
+	cmd.Stdin, cmd.Stderr = strings.NewReader(input), &complaints
+	output, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("kubectl %s: %w\n%s", strings.Join(args, " "), err, &complaints)
+	}
+	return string(output), err
+}
+
+// Apply applies YAML documents.
+func (c *Cluster) Apply(manifest string) {
+	c.T.Helper()
+	_, err := c.Kubectl(manifest, "apply", "--validate=false", "--filename=-")
+	c.Must(err)
+}
+
+// StartDNS runs one CoreDNS in each shop, behind the Service kube-dns.
+func (c *Cluster) StartDNS() {
+	c.T.Helper()
+	settings := struct {
+		Image string
+		Nodes []string
+	}{Image: dnsImage}
+	for _, n := range c.Shops {
+		settings.Nodes = append(settings.Nodes, n.Name)
+	}
+	manifest, err := Render(templates, "manifests/dns.yaml", settings)
+	c.Must(err)
+	c.Apply(manifest)
+}
+
+// StartPod runs a shell script in Image on a node, with its standard input open, and waits until it runs.
+func (c *Cluster) StartPod(n *Node, name, script string) {
+	c.T.Helper()
+	c.Create(c.Path("pods"), `{"metadata":{"name":%q},"spec":{"nodeName":%q,"dnsPolicy":"Default",
+		"containers":[{"name":"main","image":%q,"command":["sh","-c",%q],"stdin":true}]}}`, name, n.Name, Image, script)
+	c.Await("the pod "+name+" to run", func() error {
+		status := c.Get(c.Cluster, c.Path("pods/"+name)).Get("status")
+		return site.Expect(status.Get("containerStatuses.0.ready").Bool(), "its status is %s", status)
+	})
+}
+
+// logsVariable names a directory that gets the logs of each node, which are otherwise removed with its disk.
+const logsVariable = "METARELAY_NODE_LOGS"
+
+// retire switches a node off at the end of the test, and fails the test if its edge has crashed.
+func (c *Cluster) retire(n *Node) {
+	n.systemd.Kill()
+	edgeLog := n.Log(EdgeUnit)
+	for _, sign := range []string{"panic", "fatal error:"} {
+		if at := strings.Index(edgeLog, sign); at >= 0 {
+			c.T.Errorf("the edge on %s: %.6000s", n.Name, edgeLog[at:])
+		}
+	}
+	if dir := os.Getenv(logsVariable); dir != "" {
+		to := filepath.Join(dir, c.T.Name(), n.Name)
+		c.Must(errors.Join(os.RemoveAll(to), os.CopyFS(to, os.DirFS(n.Path("var/log")))))
+	} else if c.T.Failed() {
+		for _, unit := range []string{"systemd", "kubelet", EdgeUnit} {
+			c.T.Logf("%s on %s ends:\n%s", unit, n.Name, (&process.Process{Log: n.logFile(unit)}).Tail(20))
+		}
+	}
 }

@@ -11,60 +11,100 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path"
+	"path/filepath"
 	"runtime"
 	"strings"
+
+	"github.com/metarelay/metarelay/test/internal/relay"
 )
 
-// Image is on every node. It has busybox and each of its commands in /bin. Without a command it sleeps, so it is the pause image too.
-const Image = "metarelay.test/busybox:1"
+// The images that every node has.
+const (
+	registry = "metarelay.test"
+	// Image has busybox and each of its commands in /bin. Without a command it sleeps, so it is the pause image too.
+	Image = registry + "/busybox:1"
+	// ProbeImage has the program of the package probe.
+	ProbeImage = registry + "/probe:1"
 
-type entry struct {
-	tar.Header
-	content []byte
+	dnsImage        = registry + "/coredns:1"
+	relayRepository = registry + "/metarelay"
+	relayTag        = "test"
+)
+
+// image has one layer.
+type image struct {
+	name string
+	// root is a directory that the layer begins with, if any.
+	root string
+	// programs go into /usr/local/bin, by name.
+	programs map[string]string
+	// aliases are links in /bin to the program busybox.
+	aliases []string
+	user    string
 }
 
-func file(name string, content []byte) entry {
-	return entry{tar.Header{Name: name, Mode: 0o755, Size: int64(len(content))}, content}
-}
-
-func archive(entries ...entry) ([]byte, error) {
-	var buffer bytes.Buffer
-	w := tar.NewWriter(&buffer)
-	for _, e := range entries {
-		if err := w.WriteHeader(&e.Header); err != nil {
-			return nil, err
-		}
-		if _, err := w.Write(e.content); err != nil {
-			return nil, err
+// writeImages fills a directory with the images, in Docker's archive format.
+func writeImages(ctx context.Context, dir string, p programs, binaries relay.Binaries, version string) error {
+	busybox := filepath.Join(p.Debian, "usr/bin/busybox")
+	commands, err := exec.CommandContext(ctx, busybox, "--list").Output()
+	if err != nil {
+		return err
+	}
+	for _, i := range []image{
+		{name: Image, programs: map[string]string{"busybox": busybox}, aliases: strings.Fields(string(commands))},
+		{name: ProbeImage, programs: map[string]string{"probe": os.Getenv(probeVariable)}},
+		{name: dnsImage, programs: map[string]string{"coredns": p.CoreDNS}},
+		{name: registry + "/kube-proxy:" + version, root: p.Nftables, programs: map[string]string{"kube-proxy": p.KubeProxy}},
+		// As deploy/Dockerfile makes it.
+		{name: relayRepository + ":" + relayTag, programs: map[string]string{"metarelay-cloud": binaries.Cloud, "metarelay-edge": binaries.Edge}, user: "65532:65532"},
+	} {
+		name, _, _ := strings.Cut(path.Base(i.name), ":")
+		if err := i.write(filepath.Join(dir, name+".tar")); err != nil {
+			return err
 		}
 	}
-	err := w.Close()
+	return nil
+}
+
+func (i image) write(to string) error {
+	layer, err := i.layer()
+	if err != nil {
+		return err
+	}
+	config := fmt.Appendf(nil, `{"architecture":%q,"os":"linux","config":{"User":%q,"Env":["PATH=/usr/local/bin:/usr/sbin:/bin"],"Cmd":["sleep","2147483647"]},
+		"rootfs":{"type":"layers","diff_ids":["sha256:%x"]}}`, runtime.GOARCH, i.user, sha256.Sum256(layer))
+	manifest := fmt.Appendf(nil, `[{"Config":"config.json","RepoTags":[%q],"Layers":["layer.tar"]}]`, i.name)
+	file, err := os.Create(to)
+	if err != nil {
+		return err
+	}
+	w := tar.NewWriter(file)
+	return errors.Join(addFile(w, "layer.tar", layer), addFile(w, "config.json", config), addFile(w, "manifest.json", manifest), w.Close(), file.Close())
+}
+
+func (i image) layer() ([]byte, error) {
+	var buffer bytes.Buffer
+	w := tar.NewWriter(&buffer)
+	err := w.WriteHeader(&tar.Header{Name: "tmp/", Typeflag: tar.TypeDir, Mode: 0o1777})
+	if i.root != "" {
+		err = errors.Join(err, w.AddFS(os.DirFS(i.root)))
+	}
+	for name, from := range i.programs {
+		program, readErr := os.ReadFile(from)
+		err = errors.Join(err, readErr, addFile(w, "usr/local/bin/"+name, program))
+	}
+	for _, alias := range i.aliases {
+		err = errors.Join(err, w.WriteHeader(&tar.Header{Name: "bin/" + alias, Typeflag: tar.TypeSymlink, Linkname: "/usr/local/bin/busybox"}))
+	}
+	err = errors.Join(err, w.Close())
 	return buffer.Bytes(), err
 }
 
-// busyboxImage returns Image in Docker's archive format.
-func busyboxImage(ctx context.Context, busybox string) ([]byte, error) {
-	program, readErr := os.ReadFile(busybox)
-	commands, listErr := exec.CommandContext(ctx, busybox, "--list").Output()
-	if err := errors.Join(readErr, listErr); err != nil {
-		return nil, err
+func addFile(w *tar.Writer, name string, content []byte) error {
+	if err := w.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(content))}); err != nil {
+		return err
 	}
-	entries := []entry{
-		{Header: tar.Header{Name: "bin/", Typeflag: tar.TypeDir, Mode: 0o755}},
-		{Header: tar.Header{Name: "tmp/", Typeflag: tar.TypeDir, Mode: 0o1777}},
-		file("bin/busybox", program),
-	}
-	for _, command := range strings.Fields(string(commands)) {
-		if command != "busybox" {
-			entries = append(entries, entry{Header: tar.Header{Name: "bin/" + command, Typeflag: tar.TypeSymlink, Linkname: "busybox"}})
-		}
-	}
-	layer, err := archive(entries...)
-	if err != nil {
-		return nil, err
-	}
-	config := fmt.Appendf(nil, `{"architecture":%q,"os":"linux","config":{"Env":["PATH=/usr/local/bin:/bin"],"Cmd":["sleep","2147483647"]},
-		"rootfs":{"type":"layers","diff_ids":["sha256:%x"]}}`, runtime.GOARCH, sha256.Sum256(layer))
-	manifest := fmt.Appendf(nil, `[{"Config":"config.json","RepoTags":[%q],"Layers":["layer.tar"]}]`, Image)
-	return archive(file("layer.tar", layer), file("config.json", config), file("manifest.json", manifest))
+	_, err := w.Write(content)
+	return err
 }

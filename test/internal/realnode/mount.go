@@ -13,36 +13,30 @@ func mount(source, target, kind string, flags uintptr) error {
 	return os.NewSyscallError("mount "+target, unix.Mount(source, target, kind, flags, ""))
 }
 
-// bind is a bind mount in two steps, between which its source may be hidden.
-type bind struct {
-	from, to string
-	tree     int
-	isDir    bool
+// fileSystem is a new one of some kind, or else a bind mount of a path of the host's.
+type fileSystem struct {
+	kind, options string
+	from, to      string
+	flags         uintptr
 }
 
-func (b *bind) open() error {
-	info, err := os.Stat(b.from)
-	if err != nil {
+func (f fileSystem) mountUnder(root string) error {
+	target := filepath.Join(root, f.to)
+	if err := f.makeTarget(target); err != nil {
 		return err
 	}
-	b.isDir = info.IsDir()
-	b.tree, err = unix.OpenTree(unix.AT_FDCWD, b.from, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
-	return os.NewSyscallError("open_tree "+b.from, err)
+	if f.kind != "" {
+		return os.NewSyscallError("mount "+target, unix.Mount(f.kind, target, f.kind, f.flags, f.options))
+	}
+	if err := mount(f.from, target, "", unix.MS_BIND); err != nil || f.flags == 0 {
+		return err
+	}
+	return mount("", target, "", unix.MS_BIND|unix.MS_REMOUNT|f.flags)
 }
 
-func (b *bind) attach() error {
-	if err := b.makeTarget(); err != nil {
-		return err
+func (f fileSystem) makeTarget(target string) error {
+	if source, err := os.Stat(f.from); err != nil || source.IsDir() {
+		return os.MkdirAll(target, 0o755)
 	}
-	return os.NewSyscallError("move_mount "+b.to, unix.MoveMount(b.tree, "", unix.AT_FDCWD, b.to, unix.MOVE_MOUNT_F_EMPTY_PATH))
-}
-
-func (b *bind) makeTarget() error {
-	if b.isDir {
-		return os.MkdirAll(b.to, 0o750)
-	}
-	if err := os.MkdirAll(filepath.Dir(b.to), 0o750); err != nil {
-		return err
-	}
-	return os.WriteFile(b.to, nil, 0o600)
+	return os.WriteFile(target, nil, 0o600)
 }

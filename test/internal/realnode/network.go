@@ -4,11 +4,8 @@ package realnode
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net"
 	"net/http"
-	"os"
 	"os/exec"
 	"runtime"
 	"syscall"
@@ -19,7 +16,7 @@ import (
 	"github.com/metarelay/metarelay/test/internal/api"
 )
 
-// Network is a network namespace. It lasts as long as the sandbox.
+// Network is a network namespace.
 type Network struct {
 	// Address is where the others reach it, once the router has attached it.
 	Address   net.IP
@@ -83,6 +80,14 @@ func (n *Network) within(do func() error) error {
 // Spawn starts a command in the network.
 func (n *Network) Spawn(cmd *exec.Cmd) error { return n.within(cmd.Start) }
 
+// Run runs a command in the network, to its end.
+func (n *Network) Run(cmd *exec.Cmd) error {
+	if err := n.Spawn(cmd); err != nil {
+		return err
+	}
+	return cmd.Wait()
+}
+
 // Dial connects from the network. The address must be numeric, as names are looked up on other threads.
 func (n *Network) Dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
 	err = n.within(func() (err error) {
@@ -110,24 +115,8 @@ func (n *Network) bringUp(device string, address net.IP) error {
 	return n.links.LinkSetUp(link)
 }
 
-// router joins networks, and has no route beyond them.
-type router struct{ *Network }
-
-func newRouter() (router, error) {
-	network, err := newNetwork()
-	if err != nil {
-		return router{}, err
-	}
-	return router{network}, network.within(func() error { return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0o600) })
-}
-
-// attach gives a network a link to the router, and a subnet of the range that is reserved for tests.
-func (r router) attach(n *Network, subnet byte) error {
-	const uplink = "uplink"
-	port, gateway := fmt.Sprint("port", subnet), net.IPv4(198, 18, subnet, 1)
-	n.Address = net.IPv4(198, 18, subnet, 2)
-	if err := r.links.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: port}, PeerName: uplink, PeerNamespace: netlink.NsFd(n.namespace)}); err != nil {
-		return err
-	}
-	return errors.Join(r.bringUp(port, gateway), n.bringUp(uplink, n.Address), n.links.RouteAdd(&netlink.Route{Gw: gateway}))
+// close lets the kernel remove the network, once nothing runs in it.
+func (n *Network) close() error {
+	n.links.Close()
+	return n.namespace.Close()
 }

@@ -3,71 +3,100 @@
 package realnode
 
 import (
-	"bytes"
 	"context"
-	"embed"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"syscall"
-	"text/template"
 
 	"github.com/metarelay/metarelay/test/internal/process"
-	"github.com/metarelay/metarelay/test/internal/site"
+	"github.com/metarelay/metarelay/test/internal/tools"
 )
 
-//go:embed machine
-var machineFiles embed.FS
-
-// Node is a machine with a kubelet, alone in a site's network.
+// Node is a machine, alone in its network.
 type Node struct {
+	// Network is a new one after each boot.
 	*Network
 	Name string
-	// Machine is the node's first process. Killing it ends every other, and the disk stays.
-	Machine *process.Process
-	disk    string
+
+	port   port
+	router router
+	plan   bootPlan
+	// systemd is the first process. Killing it ends every other, and the disk stays.
+	systemd *process.Process
 }
 
-// settings fill the templates in machine/.
-type settings struct{ Image, Server, PodSubnet string }
+// machineSettings fill the templates in machine/.
+type machineSettings struct {
+	Name, MachineID, Image, PodSubnet, CloudName string
+	Address, CloudAddress                        net.IP
+}
 
-// StartNode adds a site with one node, whose kubelet calls the apiserver itself, and waits until the node is ready.
-func (c *Cluster) StartNode(name string) *Node {
-	c.T.Helper()
-	c.nodes++
-	network, err := newNetwork()
-	c.Must(err)
-	c.Must(c.router.attach(network, c.nodes))
-	programs, err := findPrograms(c.T.Context(), c.T.Logf)
-	c.Must(err)
-	n := &Node{Network: network, Name: name, disk: filepath.Join(c.Dir, name+"-disk")}
-	c.Must(n.format(c.T.Context(), programs, settings{Image, c.Remote.URL, fmt.Sprintf("10.244.%d.0/24", c.nodes)}))
-	c.Must(c.giveCredentials(n))
-	plan := bootPlan{Name: name, Disk: n.disk, Programs: programs, Cgroups: c.cgroups.child(name), KubeletFlags: []string{"--node-ip=" + n.Address.String()}}
-	n.Machine = &process.Process{
-		Path: self, Env: []string{send(bootVariable, plan)}, Log: n.log("boot"), Spawn: n.spawnMachine,
-		Ready: func(ctx context.Context) error {
-			node := c.Cluster.Get(ctx, "/api/v1/nodes/"+name)
-			ready := node.Get(`status.conditions.#(type=="Ready")`)
-			return errors.Join(node.Err(), site.Expect(ready.Get("status").Str == "True", "its condition is %s", ready))
+// newNode makes a machine's disk, and leaves the power off.
+func newNode(name string, p port, r router, plan bootPlan) (*Node, error) {
+	n := &Node{Name: name, port: p, router: r, plan: plan}
+	n.systemd = &process.Process{
+		Path: self, Env: []string{send(bootVariable, plan)}, Log: n.logFile("systemd"), Spawn: n.spawnMachine,
+		Ready: func(context.Context) error {
+			_, err := os.Stat(fmt.Sprintf("/proc/%d/root/run/systemd/private", n.systemd.PID()))
+			return errors.Join(err, n.expectOwnRoot())
 		},
 	}
-	c.T.Cleanup(func() {
-		n.Machine.Kill()
-		if c.T.Failed() {
-			for _, program := range []string{"boot", "containerd", "kubelet"} {
-				c.T.Logf("%s on %s ends:\n%s", program, name, (&process.Process{Log: n.log(program)}).Tail(25))
-			}
-		}
-	})
-	c.Start(n.Machine)
-	return n
+	return n, n.format()
 }
 
-func (n *Node) log(program string) string { return filepath.Join(n.disk, "log", program+".log") }
-func (n *Node) file(name string) string   { return filepath.Join(n.disk, "files", name) }
+// expectOwnRoot tells the node's systemd from the host's, whose files the first process sees at first.
+func (n *Node) expectOwnRoot() error {
+	root, rootErr := os.Stat(fmt.Sprintf("/proc/%d/root/", n.systemd.PID()))
+	disk, diskErr := os.Stat(n.plan.Disk)
+	if rootErr != nil || diskErr != nil || !os.SameFile(root, disk) {
+		return errors.Join(errors.New("the node's disk is not its root"), rootErr, diskErr)
+	}
+	return nil
+}
+
+func (n *Node) format() error {
+	err := tools.MergeUsr(n.plan.Disk)
+	for _, dir := range []string{"local/bin", "root", "var/lib", "var/log", "var/tmp", "etc/kubernetes/manifests"} {
+		err = errors.Join(err, os.MkdirAll(n.Path(dir), 0o755))
+	}
+	if err := errors.Join(err, os.Symlink("../run", n.Path("var/run"))); err != nil {
+		return err
+	}
+	id := make([]byte, 16)
+	rand.Read(id)
+	settings := machineSettings{
+		Name: n.Name, MachineID: fmt.Sprintf("%x", id), Image: Image, PodSubnet: fmt.Sprintf("10.244.%d.0/24", n.port.number),
+		CloudName: CloudName, Address: n.port.machine(), CloudAddress: CloudAddress,
+	}
+	return fs.WalkDir(templates, "machine", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		text, err := Render(templates, name, settings)
+		return errors.Join(err, n.WriteFile(strings.TrimPrefix(name, "machine"), []byte(text), 0o644))
+	})
+}
+
+// Path returns where a file of the node's disk is for the test. What is under /run and /usr is not on the disk.
+func (n *Node) Path(file string) string { return filepath.Join(n.plan.Disk, file) }
+
+// WriteFile writes a file to the node's disk, and its directories.
+func (n *Node) WriteFile(file string, content []byte, mode fs.FileMode) error {
+	return errors.Join(os.MkdirAll(filepath.Dir(n.Path(file)), 0o755), os.WriteFile(n.Path(file), content, mode))
+}
+
+func (n *Node) logFile(unit string) string { return n.Path("var/log/" + unit + ".log") }
+
+// Log returns all that a service has written, in every boot.
+func (n *Node) Log(unit string) string { return (&process.Process{Log: n.logFile(unit)}).Output() }
 
 func (n *Node) spawnMachine(cmd *exec.Cmd) error {
 	cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWPID | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC
@@ -75,45 +104,53 @@ func (n *Node) spawnMachine(cmd *exec.Cmd) error {
 	return n.Spawn(cmd)
 }
 
-// format makes the node's disk.
-func (n *Node) format(ctx context.Context, programs programs, values settings) error {
-	for _, dir := range []string{"files", "lib", "log"} {
-		if err := os.MkdirAll(filepath.Join(n.disk, dir), 0o750); err != nil {
-			return err
-		}
-	}
-	templates, err := template.ParseFS(machineFiles, "machine/*")
-	if err != nil {
+// Boot switches the power on, and returns once systemd runs.
+func (n *Node) Boot(ctx context.Context) (err error) {
+	if n.Network, err = newNetwork(); err != nil {
 		return err
 	}
-	for _, t := range templates.Templates() {
-		var text bytes.Buffer
-		if err := errors.Join(t.Execute(&text, values), os.WriteFile(n.file(t.Name()), text.Bytes(), 0o600)); err != nil {
-			return err
-		}
-	}
-	image, err := busyboxImage(ctx, programs.Busybox)
-	if err != nil {
+	if err := n.router.attach(n.Network, n.port); err != nil {
 		return err
 	}
-	return os.WriteFile(n.file("busybox.tar"), image, 0o600)
+	return n.systemd.Start(ctx)
 }
 
-func (c *Cluster) giveCredentials(n *Node) error {
-	certFile, keyFile, err := c.Plane.ClientCertificate("kubelet-"+n.Name, "system:node:"+n.Name, "system:nodes")
-	if err != nil {
-		return err
+// CutPower ends every process at once, and leaves only the disk. No peer is told that a connection has ended.
+func (n *Node) CutPower() error {
+	if !n.systemd.Running() {
+		return nil
 	}
-	return errors.Join(os.Link(c.Plane.CAFile, n.file("ca.crt")), os.Link(certFile, n.file("kubelet.crt")), os.Link(keyFile, n.file("kubelet.key")))
+	err := n.router.detach(n.port)
+	n.systemd.Kill()
+	return errors.Join(err, n.close(), n.plan.Cgroups.remove())
 }
 
-// StartPod runs a shell script in Image on a node, with its standard input open, and waits until it runs.
-func (c *Cluster) StartPod(n *Node, name, script string) {
-	c.T.Helper()
-	c.Create(c.Path("pods"), `{"metadata":{"name":%q},"spec":{"nodeName":%q,"dnsPolicy":"Default",
-		"containers":[{"name":"main","image":%q,"command":["sh","-c",%q],"stdin":true}]}}`, name, n.Name, Image, script)
-	c.Eventually("the pod "+name+" to run", func() error {
-		status := c.Get(c.Cluster, c.Path("pods/"+name)).Get("status")
-		return site.Expect(status.Get("containerStatuses.0.ready").Bool(), "its status is %s", status)
-	})
+// Shell runs a script as root on the node, and returns what it prints.
+func (n *Node) Shell(ctx context.Context, script string) (string, error) {
+	cmd := exec.CommandContext(ctx, "nsenter", "--target="+strconv.Itoa(n.systemd.PID()),
+		"--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup", "/bin/sh", "-ec", "cd /root\n"+script)
+	cmd.Env = []string{nodePath, "HOME=/root"}
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("%s on %s: %w\n%s", script, n.Name, err, output)
+	}
+	return string(output), err
+}
+
+// Cut makes the router drop all that the node sends and is sent, silently.
+func (n *Node) Cut(ctx context.Context) error { return n.filter(ctx, "add", "cut") }
+
+// Mend undoes Cut.
+func (n *Node) Mend(ctx context.Context) error { return n.filter(ctx, "delete", "cut") }
+
+// Fence leaves the node its link to the cloud, but not to the apiserver.
+func (n *Node) Fence(ctx context.Context) error { return n.filter(ctx, "add", "fenced") }
+
+// Unfence undoes Fence.
+func (n *Node) Unfence(ctx context.Context) error { return n.filter(ctx, "delete", "fenced") }
+
+// filter adds the node's port to one of the router's sets, or deletes it. Either may be done twice.
+func (n *Node) filter(ctx context.Context, verb, set string) error {
+	element := fmt.Sprintf("element ip router %s { %q }", set, n.port.device())
+	return n.router.nft(ctx, n.plan.Programs.Nftables, fmt.Sprintf("add %s; %s %[1]s", element, verb))
 }

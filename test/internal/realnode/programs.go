@@ -4,32 +4,26 @@ package realnode
 
 import (
 	"context"
-	"os"
-	"path/filepath"
+	"errors"
 
 	"github.com/metarelay/metarelay/test/internal/tools"
 )
 
-// programs are where a node's are on the host.
+// programs are where the nodes' are on the host.
 type programs struct {
-	// Debian has the files of Debian's packages.
-	Debian           string
-	Busybox, Kubelet string
+	// Debian is a root file system for a node, and Nftables one for kube-proxy.
+	Debian, Nftables                     string
+	Kubelet, Kubeadm, KubeProxy, CoreDNS string
 }
 
 func findPrograms(ctx context.Context, say tools.Say) (p programs, err error) {
-	if p.Kubelet, err = tools.Find(ctx, "kubelet", say); err != nil {
-		return p, err
-	}
-	if p.Debian, err = tools.Debian(ctx, say, "containerd", "runc", "containernetworking-plugins", "busybox-static"); err != nil {
-		return p, err
-	}
-	// Debian 13 has moved it.
-	for _, dir := range []string{"bin", "usr/bin"} {
-		p.Busybox = filepath.Join(p.Debian, dir, "busybox")
-		if _, err = os.Stat(p.Busybox); err == nil {
-			break
+	for name, path := range map[string]*string{"kubelet": &p.Kubelet, "kubeadm": &p.Kubeadm, "kube-proxy": &p.KubeProxy, "coredns": &p.CoreDNS} {
+		if *path, err = tools.Find(ctx, name, say); err != nil {
+			return p, err
 		}
 	}
-	return p, err
+	var nodeErr, proxyErr error
+	p.Debian, nodeErr = tools.Debian(ctx, say, "systemd", "containerd", "runc", "containernetworking-plugins", "nftables", "busybox-static", "dash", "coreutils", "mount")
+	p.Nftables, proxyErr = tools.Debian(ctx, say, "nftables")
+	return p, errors.Join(nodeErr, proxyErr)
 }

@@ -1,6 +1,7 @@
 //go:build linux
 
-// Package realnode runs a cluster whose nodes have a stock kubelet, containerd, runc and CNI plugins.
+// Package realnode runs a cluster whose nodes boot systemd, join by kubeadm, and have a stock
+// kubelet, containerd, kube-proxy and CoreDNS.
 //
 // A test is run again as the first process of a sandbox, which has a network, mounts and processes of its
 // own. However that process ends, the kernel takes the rest away. Only the sandbox's cgroups outlive it,
@@ -19,6 +20,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -31,6 +33,8 @@ import (
 const (
 	// sandboxVariable has the cgroups of the sandbox that this process is in.
 	sandboxVariable = "METARELAY_SANDBOX"
+	// probeVariable has the path of the program for ProbeImage.
+	probeVariable = "METARELAY_PROBE"
 	// enteredFile shows that the sandbox found the test, since a run of no test passes too.
 	enteredFile = "entered"
 	// cleanupTime is how much sooner than the test its sandbox times out.
@@ -64,7 +68,7 @@ func try(t *testing.T, body func(*Sandbox)) error {
 		body(&Sandbox{t, inside})
 		return nil
 	}
-	binaries := install(t)
+	installed := install(t)
 	parents, err := findCgroups()
 	must(t, err)
 	own := parents.child(newCgroupName())
@@ -75,7 +79,7 @@ func try(t *testing.T, body func(*Sandbox)) error {
 	defer stop()
 	outcome := errors.Join(own.create(), own.delegate())
 	if outcome == nil {
-		outcome = runAgain(ctx, t, own, binaries)
+		outcome = runAgain(ctx, t, own, installed)
 	}
 	if err := own.remove(); err != nil {
 		t.Error(err)
@@ -95,24 +99,27 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// install fetches all that the sandbox could not, having no way out.
-func install(t *testing.T) relay.Binaries {
-	for _, name := range []string{"etcd", "kube-apiserver", "kubectl"} {
+// install fetches all that the sandbox could not, having no way out. It returns the variables that name what it built.
+func install(t *testing.T) []string {
+	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "helm"} {
 		_, err := tools.Find(t.Context(), name, t.Logf)
 		must(t, err)
 	}
 	_, err := findPrograms(t.Context(), t.Logf)
 	must(t, err)
-	binaries, err := relay.Build(t.Context(), t.TempDir())
+	dir := t.TempDir()
+	// An image has no C library, which the race detector needs.
+	binaries, err := relay.BuildPlain(t.Context(), dir)
 	must(t, err)
-	return binaries
+	probe := filepath.Join(dir, "probe")
+	must(t, tools.Run(t.Context(), tools.Root(), []string{"CGO_ENABLED=0"}, "go", "build", "-ldflags=-w", "-o", probe, "./test/internal/realnode/probe/cmd"))
+	return []string{"METARELAY_CLOUD=" + binaries.Cloud, "METARELAY_EDGE=" + binaries.Edge, probeVariable + "=" + probe}
 }
 
-func runAgain(ctx context.Context, t *testing.T, own cgroups, binaries relay.Binaries) error {
+func runAgain(ctx context.Context, t *testing.T, own cgroups, installed []string) error {
 	dir := t.TempDir()
 	cmd := exec.CommandContext(ctx, self, append(os.Args[1:], flagsFor(t)...)...)
-	cmd.Env = append(os.Environ(), send(sandboxVariable, own),
-		"TMPDIR="+dir, "METARELAY_CLOUD="+binaries.Cloud, "METARELAY_EDGE="+binaries.Edge, "NO_PROXY=*", "no_proxy=*")
+	cmd.Env = slices.Concat(os.Environ(), installed, []string{send(sandboxVariable, own), "TMPDIR=" + dir, "NO_PROXY=*", "no_proxy=*"})
 	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
 	// Go makes the mounts of an unshared namespace private, so none reaches the host.
 	cmd.SysProcAttr = &syscall.SysProcAttr{

@@ -16,8 +16,8 @@ import (
 func TestHostIsLeftAsItWasWhenATestDiesWithAPodRunning(t *testing.T) {
 	const died = 42
 	err := try(t, func(s *Sandbox) {
-		c := s.StartCluster()
-		c.StartPod(c.StartNode("shop"), "sleeper", "sleep 3600")
+		c := s.StartCluster(Options{})
+		c.StartPod(c.CloudNode, "sleeper", "sleep 3600")
 		// No cleanup runs.
 		syscall.Exit(died)
 	})
@@ -37,7 +37,7 @@ func TestSurveyNoticesEachKindOfChange(t *testing.T) {
 		before, err := surveyHost(left)
 		must(t, err)
 		must(t, errors.Join(
-			router.attach(network, 0), left.create(), os.Mkdir(mounted, 0o700), mount("tmpfs", mounted, "tmpfs", 0),
+			router.attach(network, controlPlanePort), left.create(), os.Mkdir(mounted, 0o700), mount("tmpfs", mounted, "tmpfs", 0),
 			os.WriteFile("/proc/sys/net/ipv4/ip_default_ttl", []byte("17"), 0o600),
 		))
 		after, err := surveyHost(left)
@@ -59,7 +59,7 @@ func TestRouterHasNoWayOut(t *testing.T) {
 		must(t, err)
 		router, err := newRouter()
 		must(t, err)
-		must(t, router.attach(network, 0))
+		must(t, router.attach(network, controlPlanePort))
 		if routes, err := router.links.RouteGet(net.IPv4(203, 0, 113, 1)); !errors.Is(err, syscall.ENETUNREACH) {
 			t.Errorf("the router has the routes %v, %v", routes, err)
 		}
