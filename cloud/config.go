@@ -12,10 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
+	"github.com/metarelay/metarelay/cloud/internal/autonomy"
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/cloud/internal/controllers"
 	"github.com/metarelay/metarelay/cloud/internal/leader"
+	"github.com/metarelay/metarelay/cloud/internal/nodelabel"
 	"github.com/metarelay/metarelay/cloud/internal/reach"
+	"github.com/metarelay/metarelay/cloud/internal/rollout"
 	"github.com/metarelay/metarelay/internal/serve"
 )
 
@@ -90,7 +93,7 @@ type settings struct {
 
 func (c Config) check() (*settings, error) {
 	s := &settings{Config: c}
-	names := []string{views, forwarding, servingCertificates, nodeStatus, tokenCleaner}
+	names := []string{views, forwarding, servingCertificates, nodeStatus, tokenCleaner, autonomy.Name, nodelabel.Name, rollout.Name}
 	for _, own := range c.HostControllers {
 		names = append(names, own.Name)
 	}

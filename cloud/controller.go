@@ -7,9 +7,13 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/metarelay/metarelay/cloud/internal/autonomy"
 	"github.com/metarelay/metarelay/cloud/internal/controllers"
+	"github.com/metarelay/metarelay/cloud/internal/fleet"
 	"github.com/metarelay/metarelay/cloud/internal/hub"
+	"github.com/metarelay/metarelay/cloud/internal/nodelabel"
 	"github.com/metarelay/metarelay/cloud/internal/nodestatus"
+	"github.com/metarelay/metarelay/cloud/internal/rollout"
 	"github.com/metarelay/metarelay/internal/post"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -89,6 +93,12 @@ func (r *replica) addControllers() {
 		})
 		r.controllers.Add(nodeStatus, r.office, controllers.Controller{Run: recorder.Run, Lead: recorder.Lead, Handle: recorder.Handle})
 	}
+	nodes := fleet.NewNodes(r.kube)
+	keeper := &autonomy.Controller{Cluster: r.kube, Nodes: nodes, SystemNamespace: r.SystemNamespace, Namespaces: r.limits.Namespaces()}
+	r.controllers.Add(autonomy.Name, r.office, controllers.Controller{Lead: keeper.Lead})
+	labeller := &nodelabel.Controller{Cluster: r.kube, Nodes: nodes, Authority: r.authority}
+	r.controllers.Add(nodelabel.Name, r.office, controllers.Controller{Lead: labeller.Lead})
+	r.controllers.Add(rollout.Name, r.office, controllers.Controller{Lead: rollout.New(r.kube, nodes, r.SystemNamespace).Lead})
 	shared := &Shared{RESTConfig: r.kube.Config, Client: r.kube.Typed, Dynamic: r.kube.Dynamic, hub: r.hub}
 	for _, c := range r.HostControllers {
 		r.controllers.Add(c.Name, r.office, c.with(shared))

@@ -32,6 +32,9 @@ relay:
   autonomy: true
   # Lets the cloud label the Node of every edge that has joined, and keeps its replicas off those.
   nodeLabels: true
+  # Lets the cloud replace the edge's outdated pods, so that offline nodes hold up no upgrade.
+  # Without it the DaemonSet has a rolling update, in which they count as unavailable.
+  edgeUpgrades: true
 
 cloud:
   replicas: 2
@@ -61,6 +64,8 @@ edge:
   linkLocalAddress: 169.254.20.51
   # 0.0.0.0:10552 lets a Prometheus elsewhere scrape the node.
   adminListen: 127.0.0.1:10552
+  # How many nodes are upgraded at a time, as a number or a percentage. A bad release stops at so many.
+  maxUnavailable: 1
   extraArgs: []
   resources:
     requests:

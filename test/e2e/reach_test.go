@@ -60,7 +60,7 @@ const tableAccept = "application/json;as=Table;v=v1;g=meta.k8s.io"
 
 func TestControllersThatAreOffSaySoAndLeaveTheRestWorking(t *testing.T) {
 	s := newSite(t)
-	cloud := s.Cloud("--controllers=*,-forwarding,-node-status,-token-cleaner")
+	cloud := s.Cloud("--controllers=*,-forwarding,-node-status,-token-cleaner,-autonomy,-node-labels,-edge-upgrades")
 	edge := s.Edge(cloud, "edge")
 	s.ConfigMap("a")
 	s.ExpectStatus(edge.API.Do(t.Context(), http.MethodDelete, s.Path("configmaps/a"), ""), http.StatusForbidden, `"forwarding"`, "--controllers")

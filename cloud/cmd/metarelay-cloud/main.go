@@ -58,7 +58,7 @@ func newCommand(config *cloud.Config) *cobra.Command {
 	flags.StringSliceVar(&config.Namespaces, "namespaces", nil, "the only namespaces to relay (default all)")
 	flags.StringSliceVar(&config.Resources, "resources", nil, "the only resources to relay, such as pods, deployments.apps or *.example.com (default all)")
 	flags.StringSliceVar(&config.RelayAggregatedGroups, "relay-aggregated-groups", nil, "aggregated API groups that show every caller the same objects, and may be held on nodes (default: all are forwarded)")
-	flags.StringSliceVar(&config.Controllers, "controllers", config.Controllers, "controllers to run: *, NAME or -NAME, of views, forwarding, serving-certificates, node-status and token-cleaner")
+	flags.StringSliceVar(&config.Controllers, "controllers", config.Controllers, "controllers to run: *, NAME or -NAME, of views, forwarding, serving-certificates, node-status, token-cleaner, autonomy, node-labels and edge-upgrades")
 	flags.DurationVar(&config.LeaderElectLeaseDuration, "leader-elect-lease-duration", config.LeaderElectLeaseDuration, "silence after which a leader is replaced, and a replica counts as dead")
 	flags.DurationVar(&config.LeaderElectRenewDeadline, "leader-elect-renew-deadline", config.LeaderElectRenewDeadline, "how long a leader tries to renew its Lease before it steps down")
 	flags.DurationVar(&config.LeaderElectRetryPeriod, "leader-elect-retry-period", config.LeaderElectRetryPeriod, "pause between attempts to get or renew the Lease")

@@ -58,6 +58,7 @@ type Authority struct {
 	lost     lostRecords
 	admitted admittedNodes
 	ca       atomic.Pointer[ca]
+	onJoin   atomic.Pointer[func()]
 }
 
 // ca is the CA, with what is made from it.

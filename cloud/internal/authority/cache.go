@@ -24,6 +24,7 @@ func (a *Authority) Run(ctx context.Context, recheck func(node string)) error {
 		switch {
 		case secret.Type == nodeType:
 			recheck(nodeOf(secret).Name)
+			a.notifyOfJoin()
 		case secret.Name == caSecret:
 			before := a.ca.Load().cert
 			if err := a.adopt(secret); err != nil {

@@ -58,3 +58,21 @@ subjects:
   resources: [roles, rolebindings]
   verbs: [list, watch]
 {{- end }}
+
+{{/* Excludes by name the Nodes of edges that no cloud has labelled yet, as in an upgrade from a release that labelled none. */}}
+{{- define "metarelay.unlabelledEdges" -}}
+{{- $joined := dict }}
+{{- range (lookup "v1" "Secret" .Release.Namespace "").items }}
+{{- if eq .type "metarelay.io/node" }}
+{{- $_ := set $joined (dig "data" "node" "" . | b64dec) true }}
+{{- end }}
+{{- end }}
+{{- if $joined }}
+{{- range (lookup "v1" "Node" "" "").items }}
+{{- $labels := .metadata.labels | default dict }}
+{{- if and (hasKey $joined .metadata.name) (not (hasKey $labels "node-restriction.kubernetes.io/metarelay-edge")) (not (hasKey $labels "node-role.kubernetes.io/edge")) }}
+- {key: metadata.name, operator: NotIn, values: [{{ .metadata.name | quote }}]}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

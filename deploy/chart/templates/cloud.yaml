@@ -1,4 +1,13 @@
 {{- $labels := include "metarelay.labels" (list . "cloud") }}
+{{- $off := list }}
+{{- if not .Values.relay.servingCertificates }}
+{{- $off = append $off "serving-certificates" }}
+{{- end }}
+{{- range $controller, $value := dict "autonomy" .Values.relay.autonomy "node-labels" .Values.relay.nodeLabels "edge-upgrades" .Values.relay.edgeUpgrades }}
+{{- if not (include "metarelay.on" $value) }}
+{{- $off = append $off $controller }}
+{{- end }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -30,6 +39,12 @@ spec:
             nodeSelectorTerms:
               - matchExpressions:
                   - {key: node-role.kubernetes.io/edge, operator: DoesNotExist}
+                {{- if include "metarelay.on" .Values.relay.nodeLabels }}
+                  - {key: node-restriction.kubernetes.io/metarelay-edge, operator: NotIn, values: ["true"]}
+                {{- with include "metarelay.unlabelledEdges" . }}
+                matchFields: {{- . | nindent 18 }}
+                {{- end }}
+                {{- end }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -61,8 +76,8 @@ spec:
             {{- if .Values.relay.servingOmitLoopback }}
             - --serving-omit-loopback
             {{- end }}
-            {{- if not .Values.relay.servingCertificates }}
-            - --controllers=*,-serving-certificates
+            {{- with $off }}
+            - --controllers=*,-{{ join ",-" . }}
             {{- end }}
             {{- range .Values.cloud.extraArgs }}
             - {{ . | quote }}

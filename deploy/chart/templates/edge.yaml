@@ -1,12 +1,28 @@
 {{- if .Values.edge.enabled }}
 {{- $labels := include "metarelay.labels" (list . "edge") }}
 {{- $port := splitList ":" .Values.edge.adminListen | last | int }}
+{{- $byCloud := include "metarelay.on" .Values.relay.edgeUpgrades }}
+{{- $maxUnavailable := .Values.edge.maxUnavailable | default 1 }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: {{ .Release.Name }}-edge
   labels: {{- $labels | nindent 4 }}
+  {{- if $byCloud }}
+  annotations:
+    metarelay.io/max-unavailable: {{ $maxUnavailable | quote }}
+  {{- end }}
 spec:
+  # A release that crashes soon after its start must not count as available.
+  minReadySeconds: 10
+  updateStrategy:
+    {{- if $byCloud }}
+    # The cloud's controller edge-upgrades deletes the outdated pods.
+    type: OnDelete
+    {{- else }}
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: {{ $maxUnavailable }}}
+    {{- end }}
   selector:
     matchLabels: {{- $labels | nindent 6 }}
   template:

@@ -30,6 +30,17 @@ rules:
     resources: [configmaps]
     resourceNames: [kube-root-ca.crt]
     verbs: [list]
+  {{- if include "metarelay.on" .Values.relay.edgeUpgrades }}
+  # The cloud replaces the edge's outdated pods.
+  - apiGroups: [apps]
+    resources: [daemonsets, controllerrevisions]
+    verbs: [list, watch]
+  {{- if .Values.edge.enabled }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, delete]
+  {{- end }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,0 +1,67 @@
+// Package nodelabel labels the Node of every edge that has joined, so that the cloud's replicas can be kept off it.
+// It never changes a label that is there: "false" is how an operator lets the cloud share a machine with an edge.
+package nodelabel
+
+import (
+	"context"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/cloud/internal/authority"
+	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/cloud/internal/fleet"
+	"github.com/metarelay/metarelay/cloud/internal/reconcile"
+	"github.com/metarelay/metarelay/cloud/internal/summary"
+)
+
+// Name is what --controllers switches.
+const Name = "node-labels"
+
+// Controller adds fleet.EdgeLabel.
+type Controller struct {
+	Cluster   *cluster.Cluster
+	Nodes     *fleet.Nodes
+	Authority *authority.Authority
+}
+
+// Lead labels Nodes until ctx ends.
+func (c *Controller) Lead(ctx context.Context) error {
+	if !reconcile.AwaitRights(ctx, c.Cluster, Name, fleet.Rights("get", "patch")) {
+		return nil
+	}
+	changed := summary.NewSignal()
+	defer c.Nodes.Follow(changed)()
+	defer c.Authority.OnJoin(changed.Raise)()
+	reconcile.Loop{Controller: Name, Pace: reconcile.NewPace(c.Cluster), Changed: changed, Look: c.look, Mend: c.label}.Run(ctx)
+	return nil
+}
+
+func (c *Controller) look() (found reconcile.Findings) {
+	for key, node := range c.Nodes.All() {
+		if !node.Labelled && c.Authority.HasJoined(key.Name) {
+			found.Wrong = append(found.Wrong, key)
+		}
+	}
+	return found
+}
+
+func (c *Controller) label(ctx context.Context, key summary.Key) error {
+	nodes := c.Cluster.Typed.CoreV1().Nodes()
+	node, err := nodes.Get(ctx, key.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	if err != nil || metav1.HasLabel(node.ObjectMeta, fleet.EdgeLabel) {
+		return err
+	}
+	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"labels":{%q:"true"}}}`, node.ResourceVersion, fleet.EdgeLabel)
+	if _, err := nodes.Patch(ctx, key.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+		return err
+	}
+	klog.InfoS("Labelled the Node of an edge", "node", key.Name, "label", fleet.EdgeLabel)
+	return nil
+}
