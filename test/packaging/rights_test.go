@@ -117,7 +117,10 @@ func TestChartsPoliciesConfineTheCloudsPatches(t *testing.T) {
 	s.Create(s.Path("pods"), `{"metadata":{"name":"till","labels":{"app":"till"}},"spec":{"containers":[{"name":"main","image":"till"}]}}`)
 	s.Create("/api/v1/nodes", `{"metadata":{"name":"new"}}`)
 	s.Create("/api/v1/nodes", `{"metadata":{"name":"labelled","labels":{%q:"true","site":"a"}}}`, edgeLabel)
-	pod := s.Path("pods/till")
+	slices := "/apis/discovery.k8s.io/v1/namespaces/" + s.Namespace + "/endpointslices"
+	s.Create(slices, `{"metadata":{"name":"till"},"addressType":"IPv4","endpoints":[{"addresses":["192.0.2.1"],"nodeName":"new"}],"ports":[{"port":80}]}`)
+	s.Create(s.Path("endpoints"), `{"metadata":{"name":"till"},"subsets":[{"addresses":[{"ip":"192.0.2.3"},{"ip":"192.0.2.1"}],"ports":[{"port":80}]}]}`)
+	pod, slice, endpoints := s.Path("pods/till"), slices+"/till", s.Path("endpoints/till")
 	const notReady = `{"key":"node.kubernetes.io/not-ready","operator":"Exists","effect":"NoExecute"}`
 	const outages = notReady + `,{"key":"node.kubernetes.io/unreachable","operator":"Exists","effect":"NoExecute"}`
 	for _, c := range []struct {
@@ -138,6 +141,12 @@ func TestChartsPoliciesConfineTheCloudsPatches(t *testing.T) {
 		{"/api/v1/nodes/labelled", `{"metadata":{"labels":{"site":null}}}`, false},
 		{"/api/v1/nodes/labelled", `{"metadata":{"annotations":{"metarelay.io/autonomy":"1h"}}}`, false},
 		{"/api/v1/nodes/new", `{"metadata":{"labels":{"` + edgeLabel + `":"true"}}}`, true},
+		{slice, `{"endpoints":[{"addresses":["192.0.2.2"]}]}`, false},
+		{slice, `{"metadata":{"labels":{"kubernetes.io/service-name":"other"}}}`, false},
+		{slice, `{"metadata":{"annotations":{"metarelay.io/sites":"x"}}}`, true},
+		{endpoints, `{"subsets":null}`, false},
+		{endpoints, `{"metadata":{"annotations":{"other":"x"}}}`, false},
+		{endpoints, `{"metadata":{"annotations":{"metarelay.io/sites":"x"}}}`, true},
 	} {
 		uri := c.object + "?dryRun=All"
 		s.Eventually(c.patch, func() error {
@@ -148,4 +157,11 @@ func TestChartsPoliciesConfineTheCloudsPatches(t *testing.T) {
 		// The policies are for the cloud alone.
 		s.Do(s.Cluster, http.MethodPatch, uri, c.patch)
 	}
+
+	s.ControllerManager("validatingadmissionpolicy-status-controller")
+	s.Eventually("the policies to pass the cluster's type check", func() error {
+		policies := s.Get(s.Cluster, "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies")
+		checked := policies.Get("items.#.status.typeChecking")
+		return site.Expect(checked.Raw == "[{},{},{},{}]", "it says %s", checked)
+	})
 }

@@ -47,6 +47,13 @@ subjects:
 - apiGroups: [""]
   resources: [services]
   verbs: [list, watch]
+# An annotation gives its endpoints a new version when the sites change. Admission policies confine the cloud to that.
+- apiGroups: [""]
+  resources: [endpoints]
+  verbs: [patch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [patch]
 {{- if include "metarelay.on" .Values.relay.autonomy }}
 # An admission policy confines this to two tolerations.
 - apiGroups: [""]
