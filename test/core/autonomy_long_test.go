@@ -26,7 +26,7 @@ func newEvictingCluster(t *testing.T, controllers string, flags ...string) *site
 	return s
 }
 
-func createPod(s *site.Site, name, node string, tolerations ...string) {
+func bindPod(s *site.Site, name, node string, tolerations ...string) {
 	s.T.Helper()
 	s.Create(s.Path("pods"), `{"metadata":{"name":%q},"spec":{"nodeName":%q,"containers":[{"name":"main","image":"x"}],"tolerations":[%s]}}`, name, node, strings.Join(tolerations, ","))
 }
@@ -73,9 +73,9 @@ func awaitEvicted(s *site.Site, pods ...string) {
 func expectToStay(s *site.Site, pods ...string) {
 	s.T.Helper()
 	control := fmt.Sprint("control-", time.Now().UnixNano())
-	s.Node(control, "")
+	s.Node(control)
 	taint(s, control, time.Now(), unreachable)
-	createPod(s, control, control)
+	bindPod(s, control, control)
 	awaitEvicted(s, control)
 	for _, name := range pods {
 		if evicted(s, name) {
@@ -92,15 +92,15 @@ func TestAutonomyKeepsPodsWhenTheClusterFindsTheirNodeUnreachable(t *testing.T) 
 	s := newEvictingCluster(t, ",node-lifecycle-controller", "--node-monitor-period=500ms", "--node-monitor-grace-period=8s", "--node-eviction-rate=100")
 	s.Cloud()
 	for _, node := range []string{"online", "shop", "plain"} {
-		s.Node(node, "")
+		s.Node(node)
 	}
 	annotate(s, "shop", `"30d"`)
 	const blanket = `{"operator":"Exists","effect":"NoExecute","tolerationSeconds":5}`
-	createPod(s, "till", "shop")
-	createPod(s, "blanket", "shop", blanket)
-	createPod(s, "deleted", "shop")
-	createPod(s, "drained", "shop")
-	createPod(s, "plain", "plain")
+	bindPod(s, "till", "shop")
+	bindPod(s, "blanket", "shop", blanket)
+	bindPod(s, "deleted", "shop")
+	bindPod(s, "drained", "shop")
+	bindPod(s, "plain", "plain")
 	// The cluster taints no node while all are silent.
 	beatUntil := func(what string, met func() bool) {
 		s.Until(what, func() bool {
@@ -112,9 +112,9 @@ func TestAutonomyKeepsPodsWhenTheClusterFindsTheirNodeUnreachable(t *testing.T) 
 	if node := s.Get(s.Cluster, site.NodePath("shop")); !node.Get(`spec.taints.#(effect=="NoExecute")`).Exists() {
 		t.Fatalf("the node is not tainted: %s", node)
 	}
-	createPod(s, "later", "shop")
+	bindPod(s, "later", "shop")
 	awaitKept(s, true, "later")
-	createPod(s, "plain-later", "plain")
+	bindPod(s, "plain-later", "plain")
 	beatUntil("a later pod without autonomy to be evicted", func() bool { return evicted(s, "plain-later") })
 	for _, name := range []string{"till", "blanket", "later", "deleted", "drained"} {
 		if evicted(s, name) {
@@ -131,21 +131,23 @@ func TestAutonomyKeepsPodsWhenTheClusterFindsTheirNodeUnreachable(t *testing.T) 
 }
 
 func TestAutonomyStopsAnEvictionThatIsScheduledAndEndsOnTime(t *testing.T) {
-	s := newEvictingCluster(t, "")
+	// Eviction needs an index of pods that only other controllers make. This one leaves the test's taints alone.
+	s := newEvictingCluster(t, ",daemonset")
 	s.Cloud()
-	s.Node("shop", "")
-	createPod(s, "till", "shop")
-	createPod(s, "patient", "shop", `{"key":"`+unreachable+`","operator":"Exists","effect":"NoExecute","tolerationSeconds":7200}`)
-	// This shows that the cluster's controller and the cloud's are both at work.
-	s.Node("other", "")
+	s.Node("shop")
+	bindPod(s, "till", "shop")
+	bindPod(s, "patient", "shop", `{"key":"`+unreachable+`","operator":"Exists","effect":"NoExecute","tolerationSeconds":7200}`)
+	bindPod(s, "impatient", "shop", `{"key":"`+unreachable+`","operator":"Exists","effect":"NoExecute","tolerationSeconds":1}`)
+	s.Node("other")
 	annotate(s, "other", `"1h"`)
-	createPod(s, "other", "other", `{"key":"example.com/repair","operator":"Exists","effect":"NoExecute","tolerationSeconds":1}`)
+	bindPod(s, "other", "other", `{"key":"example.com/repair","operator":"Exists","effect":"NoExecute","tolerationSeconds":1}`)
 	awaitKept(s, true, "other")
 	taint(s, "other", time.Now(), unreachable)
 	expectToStay(s, "other")
 
 	offline := time.Now()
 	taint(s, "shop", offline, unreachable)
+	awaitEvicted(s, "impatient")
 	annotate(s, "shop", `"1h"`)
 	awaitKept(s, true, "till")
 	expectToStay(s, "till")
@@ -168,8 +170,8 @@ func TestAutonomyCatchesUpAfterARestartAndReadsNoPodsUnlessItMust(t *testing.T) 
 	s := site.New(t, nil, binaries)
 	idle := podWatches(s)
 	cloud := s.Cloud()
-	s.Node("shop", "")
-	createPod(s, "till", "shop")
+	s.Node("shop")
+	bindPod(s, "till", "shop")
 	before := s.Get(s.Cluster, s.Path("pods/till")).Get("spec.tolerations").Raw
 
 	annotate(s, "shop", `"720h"`)
@@ -179,16 +181,16 @@ func TestAutonomyCatchesUpAfterARestartAndReadsNoPodsUnlessItMust(t *testing.T) 
 	s.Until("the Event", func() bool {
 		return strings.Contains(s.Get(s.Cluster, events).Get("items.0.message").Str, `"a month": it is no duration`)
 	})
-	s.Node("depot", "")
+	s.Node("depot")
 	annotate(s, "depot", `"1h"`)
-	createPod(s, "scanner", "depot")
+	bindPod(s, "scanner", "depot")
 	awaitKept(s, true, "scanner", "till")
 	if count := strings.Count(cloud.Output(), "a month"); count != 1 || s.Get(s.Cluster, events).Get("items.#").Int() != 1 {
 		t.Errorf("the bad value is logged %d times, and the Events are %s", count, s.Get(s.Cluster, events))
 	}
 
 	s.Must(cloud.Stop())
-	createPod(s, "meanwhile", "depot")
+	bindPod(s, "meanwhile", "depot")
 	s.Start(cloud.Process)
 	awaitKept(s, true, "meanwhile")
 
@@ -214,9 +216,9 @@ func TestAutonomyCatchesUpAfterARestartAndReadsNoPodsUnlessItMust(t *testing.T) 
 	listed, askedBefore := lists(), asked()
 	s.Start(cloud.Process)
 	edge := s.Edge(cloud, "edge")
-	s.Node(edge.Name, "")
+	s.Node(edge.Name)
 	s.Until("the leader to have seen the Nodes, and no marker", func() bool {
-		return asked() > askedBefore && s.Get(s.Cluster, site.NodePath(edge.Name)).Get("metadata.labels").Exists()
+		return asked() > askedBefore && strings.Contains(s.Get(s.Cluster, site.NodePath(edge.Name)).Get("metadata.labels").Raw, "metarelay-edge")
 	})
 	if lists() != listed || podWatches(s) != idle {
 		t.Error("the cloud reads pods, though no Node is annotated")

@@ -2,6 +2,7 @@ package site
 
 import (
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/metarelay/metarelay/test/internal/api"
@@ -33,7 +34,13 @@ func (s *Site) Helm(args ...string) error {
 // InstallChart installs or upgrades the chart as the release "metarelay", with values as for --set.
 func (s *Site) InstallChart(values ...string) Release {
 	s.T.Helper()
-	s.Must(s.Helm("upgrade", "--install", "metarelay", "deploy/chart", "--create-namespace", "--set="+strings.Join(values, ",")))
+	return s.InstallChartFrom("deploy/chart", "--set="+strings.Join(values, ","))
+}
+
+// InstallChartFrom is InstallChart for any chart, with helm's flags.
+func (s *Site) InstallChartFrom(chart string, flags ...string) Release {
+	s.T.Helper()
+	s.Must(s.Helm(append([]string{"upgrade", "--install", "metarelay", chart, "--create-namespace"}, flags...)...))
 	within := "/namespaces/" + s.SystemNamespace()
 	pod := s.Get(s.Cluster, "/apis/apps/v1"+within+"/deployments/metarelay-cloud").Get("spec.template.spec")
 	r := Release{Account: s.Cluster.As(s.Create("/api/v1"+within+"/serviceaccounts/"+pod.Get("serviceAccountName").Str+"/token", `{}`).Get("status.token").Str)}
@@ -46,6 +53,24 @@ func (s *Site) InstallChart(values ...string) Release {
 	}
 	s.Eventually("the chart's roles to count", func() error { return r.Account.Get(s.T.Context(), "/api/v1"+within+"/secrets").Err() })
 	return r
+}
+
+// ExpectCloudOn waits until the chart's replicas are scheduled, and checks that they are on exactly these nodes, given in order.
+func (s *Site) ExpectCloudOn(replicas int, nodes ...string) {
+	s.T.Helper()
+	var got []string
+	s.Eventually("the replicas to be scheduled", func() error {
+		pods := s.Get(s.Cluster, "/api/v1/namespaces/"+s.SystemNamespace()+"/pods?labelSelector=app.kubernetes.io/component=cloud")
+		got = nil
+		for _, node := range pods.Get("items.#.spec.nodeName").Array() {
+			got = append(got, node.Str)
+		}
+		return Expect(len(got) == replicas, "they are on %q", got)
+	})
+	slices.Sort(got)
+	if !slices.Equal(slices.Compact(slices.Clone(got)), nodes) {
+		s.T.Errorf("the replicas are on %q, want %q", got, nodes)
+	}
 }
 
 // defaultCloud returns the kubeconfig and the flags of a cloud for which a test names none.
