@@ -9,3 +9,12 @@ func (s *Site) ControllerManager(controllers string, flags ...string) {
 	s.T.Cleanup(manager.Kill)
 	s.Must(manager.Launch())
 }
+
+// Scheduler runs the cluster's scheduler until the test ends.
+func (s *Site) Scheduler() {
+	s.T.Helper()
+	scheduler, err := s.Plane.Scheduler(s.T.Context())
+	s.Must(err)
+	s.T.Cleanup(scheduler.Kill)
+	s.Must(scheduler.Launch())
+}
