@@ -96,7 +96,7 @@ func (r *replica) addControllers() {
 	nodes := fleet.NewNodes(r.kube)
 	keeper := &autonomy.Controller{Cluster: r.kube, Nodes: nodes, SystemNamespace: r.SystemNamespace, Namespaces: r.limits.Namespaces()}
 	r.controllers.Add(autonomy.Name, r.office, controllers.Controller{Lead: keeper.Lead})
-	labeller := &nodelabel.Controller{Cluster: r.kube, Nodes: nodes, Authority: r.authority}
+	labeller := &nodelabel.Controller{Cluster: r.kube, Nodes: nodes, Authority: r.authority, Namespace: r.SystemNamespace}
 	r.controllers.Add(nodelabel.Name, r.office, controllers.Controller{Lead: labeller.Lead})
 	r.controllers.Add(rollout.Name, r.office, controllers.Controller{Lead: rollout.New(r.kube, nodes, r.SystemNamespace).Lead})
 	shared := &Shared{RESTConfig: r.kube.Config, Client: r.kube.Typed, Dynamic: r.kube.Dynamic, hub: r.hub}

@@ -85,7 +85,7 @@ func expectToStay(s *site.Site, pods ...string) {
 }
 
 func podWatches(s *site.Site) float64 {
-	return s.Metric(s.Cluster, "apiserver_longrunning_requests", `resource="pods"`, `verb="WATCH"`)
+	return s.Metric(s.Cluster, "apiserver_longrunning_requests", `resource="pods"`, `scope="cluster"`, `verb="WATCH"`)
 }
 
 func TestAutonomyKeepsPodsWhenTheClusterFindsTheirNodeUnreachable(t *testing.T) {
@@ -176,6 +176,7 @@ func TestAutonomyCatchesUpAfterARestartAndReadsNoPodsUnlessItMust(t *testing.T) 
 
 	annotate(s, "shop", `"720h"`)
 	awaitKept(s, true, "till")
+	s.Until("the one watch of pods", func() bool { return podWatches(s) == idle+1 })
 	annotate(s, "shop", `"a month"`)
 	events := "/api/v1/namespaces/default/events?fieldSelector=involvedObject.name=shop"
 	s.Until("the Event", func() bool {
@@ -207,7 +208,7 @@ func TestAutonomyCatchesUpAfterARestartAndReadsNoPodsUnlessItMust(t *testing.T) 
 	s.Until("the watch of pods to end", func() bool { return podWatches(s) == idle })
 
 	lists := func() float64 {
-		return s.Metric(s.Cluster, "apiserver_request_total", `resource="pods"`, `verb="LIST"`)
+		return s.Metric(s.Cluster, "apiserver_request_total", `resource="pods"`, `scope="cluster"`, `verb="LIST"`)
 	}
 	asked := func() float64 {
 		return s.Metric(s.Cluster, "apiserver_request_total", `resource="leases"`, `verb="GET"`, `code="404"`, `scope="resource"`)

@@ -66,6 +66,34 @@ func TestChartKeepsTheCloudOffEveryNodeThatHasJoined(t *testing.T) {
 	}
 }
 
+func TestReplicasLeaveANodeThatJoinsButForTheLastThatIsReady(t *testing.T) {
+	t.Parallel()
+	s := site.New(t, nil, build(t))
+	s.ControllerManager("deployment,replicaset")
+	s.Scheduler()
+	playKubelets(s)
+	shop := s.NodeName("shop")
+	s.Node(shop)
+	release := s.InstallChart()
+	cloud := s.CloudAs(release.Kubeconfig, release.Args...)
+	awaitReplicas := func(want string) {
+		t.Helper()
+		s.Eventually("the running replicas to be on "+want, func() error {
+			got := s.Get(s.Cluster, podsOf(s, "cloud")).Get(`items.#(status.phase=="Running")#.spec.nodeName`).Raw
+			return site.Expect(got == want, "they are on %s", got)
+		})
+	}
+	awaitReplicas(fmt.Sprintf("[%q,%[1]q]", shop))
+	s.Edge(cloud, "shop")
+	s.AwaitLog(cloud, "A replica stays on the Node of an edge")
+	awaitReplicas(fmt.Sprintf("[%q]", shop))
+	if moves := strings.Count(cloud.Output(), "Moving a replica"); moves != 1 {
+		t.Errorf("%d replicas were moved, with nowhere to go", moves)
+	}
+	s.Node("centre")
+	awaitReplicas(`["centre","centre"]`)
+}
+
 func TestChartsAccountKeepsPodsInTheRelayedNamespacesAlone(t *testing.T) {
 	t.Parallel()
 	s := site.New(t, nil, build(t))

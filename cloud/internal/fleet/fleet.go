@@ -29,8 +29,8 @@ type Node struct {
 	// Autonomy is the text of AutonomyAnnotation, if Annotated.
 	Autonomy  string
 	Annotated bool
-	// Labelled says that EdgeLabel is there, with any value.
-	Labelled bool
+	// Labelled says that EdgeLabel is there, with any value, and Edge that it is "true".
+	Labelled, Edge bool
 	// Reachable says that the kubelet reports, whether or not it is ready.
 	Reachable bool
 	// TaintedAt is when the Node got an outage's NoExecute taint, or zero.
@@ -49,7 +49,7 @@ func Rights(more ...string) []reconcile.Right {
 }
 
 func summarize(object *corev1.Node) Node {
-	node := Node{UID: object.UID}
+	node := Node{UID: object.UID, Edge: object.Labels[EdgeLabel] == "true"}
 	node.Autonomy, node.Annotated = object.Annotations[AutonomyAnnotation]
 	_, node.Labelled = object.Labels[EdgeLabel]
 	for _, condition := range object.Status.Conditions {

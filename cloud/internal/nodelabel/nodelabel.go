@@ -1,10 +1,11 @@
-// Package nodelabel labels the Node of every edge that has joined, so that the cloud's replicas can be kept off it.
+// Package nodelabel labels the Node of every edge that has joined, and moves the cloud's replicas off it.
 // It never changes a label that is there: "false" is how an operator lets the cloud share a machine with an edge.
 package nodelabel
 
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,13 +27,19 @@ type Controller struct {
 	Cluster   *cluster.Cluster
 	Nodes     *fleet.Nodes
 	Authority *authority.Authority
+	// Namespace is that of the replicas.
+	Namespace string
 }
 
-// Lead labels Nodes until ctx ends.
+// Lead works until ctx ends.
 func (c *Controller) Lead(ctx context.Context) error {
 	if !reconcile.AwaitRights(ctx, c.Cluster, Name, fleet.Rights("get", "patch")) {
 		return nil
 	}
+	var moving sync.WaitGroup
+	defer moving.Wait()
+	moving.Go(func() { c.moveReplicas(ctx) })
+
 	changed := summary.NewSignal()
 	defer c.Nodes.Follow(changed)()
 	defer c.Authority.OnJoin(changed.Raise)()

@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
@@ -128,14 +127,10 @@ func (c *Controller) advance(ctx context.Context, key summary.Key) error {
 
 // replace returns when the cache has the deletion, so that the next plan counts it.
 func (c *Controller) replace(ctx context.Context, key summary.Key, old pod) error {
-	const poll = 10 * time.Millisecond
 	err := c.cluster.Typed.CoreV1().Pods(c.namespace).Delete(ctx, key.Name, *metav1.NewPreconditionDeleteOptions(string(old.uid)))
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
 	klog.InfoS("Upgrading a node's edge", "node", old.node, "pod", key.Name)
-	return wait.PollUntilContextCancel(ctx, poll, true, func(context.Context) (bool, error) {
-		p, _ := c.pods.Get(key)
-		return p.uid != old.uid || p.deleted, nil
-	})
+	return c.pods.Await(ctx, key, func(p pod) bool { return p.uid != old.uid || p.deleted })
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
@@ -210,6 +211,15 @@ func (c *Cache[T]) Get(key Key) (T, bool) {
 	defer c.mu.RUnlock()
 	summary, found := c.items[key]
 	return summary, found
+}
+
+// Await waits until the cache shows the effect of a write. For an object that is not there, shows gets the zero T.
+func (c *Cache[T]) Await(ctx context.Context, key Key, shows func(T) bool) error {
+	const poll = 10 * time.Millisecond
+	return wait.PollUntilContextCancel(ctx, poll, true, func(context.Context) (bool, error) {
+		summary, _ := c.Get(key)
+		return shows(summary), nil
+	})
 }
 
 // All yields the summaries in no order. The loop's body must not block, or use this cache.

@@ -31,15 +31,15 @@ rules:
     resourceNames: [kube-root-ca.crt]
     verbs: [list]
   {{- if include "metarelay.on" .Values.relay.edgeUpgrades }}
-  # The cloud replaces the edge's outdated pods.
   - apiGroups: [apps]
     resources: [daemonsets, controllerrevisions]
     verbs: [list, watch]
-  {{- if .Values.edge.enabled }}
+  {{- end }}
+  {{- if or (include "metarelay.on" .Values.relay.nodeLabels) (and (include "metarelay.on" .Values.relay.edgeUpgrades) .Values.edge.enabled) }}
+  # The cloud replaces its own replicas on edge nodes, and the edge's outdated pods.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
-  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
