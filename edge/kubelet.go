@@ -6,9 +6,11 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/edge/internal/datadir"
 	"github.com/metarelay/metarelay/edge/internal/eventqueue"
@@ -61,12 +63,15 @@ func (n *node) loadKubelet(up *uplink.Uplink) (*kubelet, error) {
 	k.Client = &nodeclient.Client{}
 	k.Pods = pods.Load(n.NodeName, n.store)
 	k.Events = eventqueue.Load(n.store, n.registry)
-	k.Tokens = podtoken.New(podtoken.Options{
+	k.Tokens, err = podtoken.New(podtoken.Options{
 		Node: n.NodeName, Key: key, Store: n.store, Pods: k.Pods, Now: func() time.Time { return k.access.contact.Now() },
 		Post: func(ctx context.Context, uri string, body []byte) ([]byte, error) {
 			return k.Client.Do(ctx, http.MethodPost, uri, runtime.ContentTypeJSON, body)
 		},
 	})
+	if err != nil {
+		return nil, err
+	}
 	k.prefetcher = prefetch.New(n.NodeName, k.Client)
 	k.Issued = k.prefetcher.Issued
 	k.reserved = reserved.Load(n.store, k.address.Addr())
@@ -78,6 +83,11 @@ func (n *node) loadKubelet(up *uplink.Uplink) (*kubelet, error) {
 
 // forgetKubelet takes the pods' tokens off the disk of a node whose kubelet has gone back to the apiserver.
 func (n *node) forgetKubelet() {
+	if len(n.store.Entries(store.PodTokens)) > 0 {
+		if err := os.Remove(n.dir.Path(datadir.TokensKey)); err != nil {
+			klog.ErrorS(err, "Cannot remove the key of the stored tokens")
+		}
+	}
 	for _, kind := range []store.Kind{store.PodTokens, store.PodReports} {
 		entries := n.store.Entries(kind)
 		for key := range entries {

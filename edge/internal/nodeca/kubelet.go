@@ -93,9 +93,8 @@ func (ca *CA) VerifyKubelet(chain []*x509.Certificate, cluster *x509.CertPool, n
 	for _, intermediate := range chain[1:] {
 		options.Intermediates.AddCert(intermediate)
 	}
-	// A CA is valid when its certificates end, but may not be when they begin.
 	if now.IsZero() || now.Before(leaf.NotBefore) {
-		options.CurrentTime = leaf.NotAfter
+		options.CurrentTime = time.Unix((leaf.NotBefore.Unix()+leaf.NotAfter.Unix())/2, 0)
 	}
 	_, err := leaf.Verify(options)
 	return err

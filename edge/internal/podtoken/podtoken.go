@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/metarelay/metarelay/edge/internal/pods"
+	"github.com/metarelay/metarelay/edge/internal/seal"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/internal/satoken"
 )
@@ -29,7 +30,7 @@ const (
 // Options are the parts that tokens need.
 type Options struct {
 	Node string
-	// Key signs the node's tokens.
+	// Key signs the node's tokens, and seals the stored ones.
 	Key   []byte
 	Store *store.Store
 	Pods  *pods.Table
@@ -48,8 +49,12 @@ type Tokens struct {
 }
 
 // New loads the stored tokens.
-func New(options Options) *Tokens {
-	return &Tokens{options: options, signer: signer{options.Node, options.Key}, stored: loadStored(options.Store), exchanges: newExchanges(options.Post)}
+func New(options Options) (*Tokens, error) {
+	sealing, err := seal.NewKey(options.Key)
+	if err != nil {
+		return nil, err
+	}
+	return &Tokens{options: options, signer: signer{options.Node, options.Key}, stored: loadStored(options.Store, sealing), exchanges: newExchanges(options.Post)}, nil
 }
 
 // Run forgets the tokens of pods that have gone, until ctx ends.
@@ -81,7 +86,7 @@ func (t *Tokens) Learn(request *authenticationv1.TokenRequest, token string) {
 	}
 }
 
-// Answer is the node's own answer to a request for a token of a service account. It allows what NodeRestriction would.
+// Answer is the node's own answer to a request for a token of a service account. That must be the account of a pod on the node.
 func (t *Tokens) Answer(namespace, account string, request *authenticationv1.TokenRequest) (*authenticationv1.TokenRequest, error) {
 	bound := podOf(request)
 	if bound == nil {

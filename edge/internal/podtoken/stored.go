@@ -2,13 +2,14 @@ package podtoken
 
 import (
 	"fmt"
-	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 
+	"github.com/metarelay/metarelay/edge/internal/seal"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/internal/satoken"
 )
@@ -16,19 +17,25 @@ import (
 // maxStored is several for each pod of a full node. Beyond it, pods get the node's own tokens.
 const maxStored = 2048
 
-// stored has the apiserver's last tokens, by their pod's UID and what was asked.
+// stored has the apiserver's last tokens, by their pod's UID and what was asked. They are sealed with a key
+// of their own, so that removing it ends them all, whatever copies of a row the database has left.
 type stored struct {
 	store *store.Store
+	key   seal.Key
 
 	// mu is held while the store is written, so that it has the changes in order.
 	mu     sync.Mutex
 	tokens map[string][]byte
 }
 
-func loadStored(s *store.Store) *stored {
-	tokens := s.Entries(store.PodTokens)
-	maps.DeleteFunc(tokens, func(_ string, token []byte) bool { return satoken.Read(string(token)) == nil })
-	return &stored{store: s, tokens: tokens}
+// loadStored leaves out what it cannot open. Those pods get the node's own tokens.
+func loadStored(s *store.Store, key seal.Key) *stored {
+	tokens := map[string][]byte{}
+	for name, sealed := range s.Entries(store.PodTokens) {
+		token, _ := key.Open(slices.Clone(sealed), []byte(name))
+		tokens[name] = token
+	}
+	return &stored{store: s, key: key, tokens: tokens}
 }
 
 func keyOf(pod string, spec authenticationv1.TokenRequestSpec) string {
@@ -56,7 +63,7 @@ func (s *stored) put(pod string, spec authenticationv1.TokenRequestSpec, token s
 		return
 	}
 	s.tokens[key] = []byte(token)
-	s.store.Save(store.PodTokens, map[string][]byte{key: []byte(token)})
+	s.store.Save(store.PodTokens, map[string][]byte{key: s.key.Seal([]byte(token), []byte(key))})
 }
 
 func (s *stored) keepOnly(present func(pod string) bool) {

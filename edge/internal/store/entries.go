@@ -12,7 +12,7 @@ import (
 // Kind names one of the small tables.
 type Kind string
 
-// The small tables. Their values are JSON.
+// The small tables. Their values are JSON, but for the tokens.
 const (
 	Documents   Kind = "document"
 	Callers     Kind = "caller"

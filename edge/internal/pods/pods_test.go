@@ -1,0 +1,108 @@
+package pods
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/metarelay/metarelay/edge/internal/nodeclient"
+	"github.com/metarelay/metarelay/edge/internal/nodetest"
+	"github.com/metarelay/metarelay/edge/internal/store"
+	"github.com/metarelay/metarelay/pkg/selector"
+)
+
+// onePod is a cluster's copy.
+type onePod string
+
+func (p onePod) List(_ context.Context, _ *selector.Selector, visit func([]byte)) (uint64, error) {
+	visit([]byte(p))
+	return 1, nil
+}
+
+func (p onePod) Follow(_ context.Context, _ *selector.Selector, table nodeclient.Table) {
+	table.Clear()
+	table.Put([]byte(p))
+	table.Publish()
+}
+
+func statusWith(address, container string) string {
+	return fmt.Sprintf(`"podIP":%q,"containerStatuses":[{"name":"c","containerID":%q,"state":{"running":{}}}]`, address, container)
+}
+
+var before = onePod(`{"metadata":{"uid":"u","name":"p"},"status":{` + statusWith("10.0.0.1", "old") + `,
+	"conditions":[{"type":"Ready","status":"False"},{"type":"ContainersReady","status":"True"}]}}`)
+
+func loaded(s *store.Store, cluster onePod) *Table {
+	table := Load("shop", s)
+	cluster.Follow(context.Background(), nil, &follower{table: table})
+	return table
+}
+
+func expect(t *testing.T, table *Table, want string) {
+	t.Helper()
+	p := table.Current().Find("u")
+	if got := fmt.Sprintf("%v ready=%v direct=%v", p.Addresses, p.Ready, p.Direct); got != want {
+		t.Errorf("the pod is %s, not %s", got, want)
+	}
+}
+
+func TestKubeletsWordOutlastsARestartOnlyWhileTheClusterLacksIt(t *testing.T) {
+	s := nodetest.Store(t)
+	table := loaded(s, before)
+	expect(t, table, "[10.0.0.1] ready=true direct=true")
+	patch := []byte(`{"status":{` + statusWith("10.0.0.2", "new") + `}}`)
+	settle := table.Report(t.Context(), before, "", "p", patch)
+	expect(t, table, "[10.0.0.2] ready=true direct=false")
+	settle(false)
+	expect(t, loaded(s, before), "[10.0.0.2] ready=true direct=false")
+
+	table.Report(t.Context(), before, "", "p", patch)(true)
+	after := onePod(`{"metadata":{"uid":"u","name":"p"},"status":{` + statusWith("10.0.0.3", "new") + `}}`)
+	expect(t, loaded(s, after), "[10.0.0.3] ready=false direct=false")
+	loaded(s, `{"metadata":{"uid":"other"}}`)
+	if left := s.Entries(store.PodReports); len(left) > 0 {
+		t.Errorf("a pod that has gone leaves %s", left)
+	}
+}
+
+func TestContainerThatRanBeforeTheKubeletCameStaysDirect(t *testing.T) {
+	table := loaded(nodetest.Store(t), before)
+	table.Report(t.Context(), before, "", "p", []byte(`{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`))(true)
+	expect(t, table, "[10.0.0.1] ready=false direct=true")
+}
+
+func TestPatchThatIsNotForThePodChangesNothing(t *testing.T) {
+	table := loaded(nodetest.Store(t), before)
+	for _, patch := range []string{`{"metadata":{"uid":"earlier"},"status":{"podIP":"10.0.0.9"}}`, `{"status":`, `[]`, `{"status":{"conditions":7}}`, `{"status":{"conditions":[7]}}`} {
+		table.Report(t.Context(), before, "", "p", []byte(patch))(false)
+		expect(t, table, "[10.0.0.1] ready=true direct=true")
+	}
+}
+
+func TestClosedReadinessGateKeepsAPodUnready(t *testing.T) {
+	gated := onePod(`{"metadata":{"uid":"u"},"spec":{"readinessGates":[{"conditionType":"x"}]},"status":{"conditions":[{"type":"ContainersReady","status":"True"}]}}`)
+	expect(t, loaded(nodetest.Store(t), gated), "[] ready=false direct=false")
+}
+
+func TestWordOfAKubeletThatHasLeftIsForgottenOnlineOnly(t *testing.T) {
+	for online, want := range map[bool]string{true: "[10.0.0.1] ready=true direct=true", false: "[10.0.0.2] ready=true direct=true"} {
+		nodetest.InBubble(t, func(t *testing.T) {
+			table := Load("shop", nodetest.Store(t))
+			var running sync.WaitGroup
+			running.Go(func() { _ = table.Run(t.Context(), before, func() bool { return online }) })
+			t.Cleanup(running.Wait)
+			table.Report(t.Context(), before, "", "p", []byte(`{"status":{"podIP":"10.0.0.2"}}`))(false)
+			for range 30 {
+				time.Sleep(11 * time.Second)
+				table.KubeletCalled()
+			}
+			expect(t, table, "[10.0.0.2] ready=true direct=true")
+			time.Sleep(2 * kubeletGoneAfter)
+			synctest.Wait()
+			expect(t, table, want)
+		})
+	}
+}
