@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/klog/v2"
 
+	"github.com/metarelay/metarelay/edge/internal/bypass"
 	"github.com/metarelay/metarelay/edge/internal/catalog"
 	"github.com/metarelay/metarelay/edge/internal/datadir"
 	"github.com/metarelay/metarelay/edge/internal/discovery"
@@ -150,6 +151,20 @@ func (n *node) close() {
 	}
 }
 
+// tracer returns what has a part in each attempt to connect. Only a node that has let the edge change its network gets the bypass.
+func (n *node) tracer(k *kubelet) func(context.Context, string) context.Context {
+	if n.LinkLocalAddress == "" {
+		return nil
+	}
+	bypasses := map[string]*bypass.Bypass{}
+	for _, address := range n.addresses {
+		bypasses[address] = bypass.New()
+	}
+	return func(ctx context.Context, address string) context.Context {
+		return bypasses[address].Trace(k.trace(ctx))
+	}
+}
+
 func (n *node) assemble() error {
 	toHub := messagelayer.NewInbox[uplink.Outbound](n.layer, "hub")
 	toMetaserver := messagelayer.NewInbox[uplink.Inbound](n.layer, "metaserver")
@@ -164,7 +179,7 @@ func (n *node) assemble() error {
 	}
 	link, err := hub.New(hub.Options{
 		Addresses: n.addresses, NodeName: n.NodeName, Dir: n.dir, Token: n.joinToken, Deliver: toMetaserver.Send, Office: office, Registry: n.registry,
-		Dial: n.machine.Dial, Trace: k.trace, HasViews: len(n.store.Views.All()) > 0,
+		Dial: n.machine.Dial, Trace: n.tracer(k), HasViews: len(n.store.Views.All()) > 0,
 	})
 	if err != nil {
 		return err

@@ -5,13 +5,17 @@ package kubelet
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"os"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
 	"github.com/vishvananda/netlink"
 
 	"github.com/metarelay/metarelay/test/internal/faultlink"
@@ -170,4 +174,37 @@ func addAddress(text string) error {
 		return err
 	}
 	return netlink.AddrReplace(loopback, &netlink.Addr{IPNet: netlink.NewIPNet(net.ParseIP(text))})
+}
+
+// redirect does to the connections to an address what kube-proxy does for a Service whose pods the node cannot reach.
+func redirect(from net.IP) error {
+	conn := &nftables.Conn{}
+	table := conn.AddTable(&nftables.Table{Name: "proxy", Family: nftables.TableFamilyIPv4})
+	chain := conn.AddChain(&nftables.Chain{Name: "output", Table: table, Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookOutput, Priority: nftables.ChainPriorityNATDest})
+	conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
+		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: 16, Len: 4},
+		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: from.To4()},
+		&expr.Immediate{Register: 1, Data: []byte{10, 244, 1, 3}},
+		&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(table.Family), RegAddrMin: 1},
+	}})
+	return conn.Flush()
+}
+
+func TestNodeJoinsThoughKubeProxyHasClaimedTheCloudsAddress(t *testing.T) {
+	s := newSite(t)
+	const address = "198.18.7.9"
+	s.Must(errors.Join(addAddress(address), redirect(net.ParseIP(address))))
+	cloud := s.Cloud()
+	listener, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", address+":0")
+	s.Must(err)
+	t.Cleanup(faultlink.StartOn(listener, (&net.Dialer{}).DialContext, cloud.Address).Close)
+	edge, err := binaries.NewEdgeDialing(t.Context(), s.Dir, cloud, listener.Addr().String(), s.NodeName("shop"), "--link-local-address="+linkLocal)
+	s.Must(err)
+	s.Watchover(edge.Process)
+	s.Start(edge.Process)
+	s.AwaitOnline(edge)
+	s.Get(edge.API.As(s.Cluster.Token), s.Path("configmaps"))
+	if _, err := (&net.Dialer{Timeout: time.Second}).DialContext(t.Context(), "tcp", listener.Addr().String()); err == nil {
+		t.Error("the edge has left a rule behind, or nothing is redirected")
+	}
 }

@@ -38,8 +38,8 @@ type Options struct {
 	Dir       *datadir.Dir
 	// Dial opens a TCP connection.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
-	// Trace, if not nil, returns the context for one attempt to connect.
-	Trace func(context.Context) context.Context
+	// Trace, if not nil, returns the context for one attempt to connect to one of Addresses.
+	Trace func(ctx context.Context, address string) context.Context
 	// Token returns the join token. It is asked only while the node has no identity that the cloud takes.
 	Token func() (protocol.JoinToken, error)
 	// HasViews says that the node has something to serve, even without an identity.
@@ -207,7 +207,7 @@ func (h *Hub) connect(ctx context.Context, address string) (*connection, error) 
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	if h.options.Trace != nil {
-		ctx = h.options.Trace(ctx)
+		ctx = h.options.Trace(ctx, address)
 	}
 	refusal := h.Health()
 	if h.node.Load() != nil {
