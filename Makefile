@@ -12,6 +12,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 STAMP = -X github.com/metarelay/metarelay/internal/version.stamp=$(VERSION)
 SOAK_FAULTS ?= 500
 CLUSTER_FAULTS ?= 24
+NODE_ROUNDS ?= 2
 SIM_FAULTS ?= 100000
 REQUESTS ?= 20000
 DIST ?= dist
@@ -60,8 +61,9 @@ test-clusters: ## Run the fault suite behind a balancer and with Events apart (C
 	@$(TOOL) etcd etcdutl kine kube-apiserver >/dev/null
 	$(GO) test -tags=clusters -vet=off -count=1 -parallel=2 -timeout=30m -run=^TestCluster ./test/robustness -faults=$(CLUSTER_FAULTS) $(if $(SEED),-seed=$(SEED)) $(TEST_FLAGS)
 
-test-node: ## Test with a real kubelet and containerd, in namespaces of their own (needs root)
-	$(GO) test -tags=node -vet=off -count=1 -timeout=30m ./test/node ./test/internal/realnode $(TEST_FLAGS)
+test-node: ## Test whole kubeadm nodes through outages and power cuts, in namespaces (needs root; NODE_ROUNDS=2, SEED=n)
+	$(GO) test -tags=node -vet=off -count=1 -timeout=10m ./test/internal/realnode $(TEST_FLAGS)
+	$(GO) test -tags=node -vet=off -count=1 -parallel=2 -timeout=$$((30 + 3 * $(NODE_ROUNDS)))m ./test/node -rounds=$(NODE_ROUNDS) $(if $(SEED),-seed=$(SEED)) $(TEST_FLAGS)
 
 test-clients: ## Test the official clients of other languages through a node
 	@$(TOOL) etcd kube-apiserver python >/dev/null

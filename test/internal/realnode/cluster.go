@@ -118,6 +118,8 @@ func startControlPlane(t *testing.T, apiserverFlags []string) *Cluster {
 	// This makes the system namespace the one of the docs.
 	c.Namespace = "metarelay"
 	c.Create("/api/v1/namespaces", `{"metadata":{"name":%q}}`, c.Namespace)
+	_, err = c.Kubectl("", "config", "set-context", "--current", "--namespace="+c.Namespace)
+	must(t, err)
 	return c
 }
 
