@@ -63,6 +63,7 @@ test-clusters: ## Run the fault suite behind a balancer and with Events apart (C
 
 test-node: ## Test whole kubeadm nodes through outages and power cuts, in namespaces (needs root; NODE_ROUNDS=2, SEED=n)
 	$(GO) test -tags=node -vet=off -count=1 -timeout=10m ./test/internal/realnode $(TEST_FLAGS)
+	$(if $(RACE),CGO_ENABLED=1) $(GO) test $(if $(RACE),$(RACE) $(UNRACED)) -tags=node -vet=off -count=1 -parallel=8 -timeout=10m ./test/kubelet $(TEST_FLAGS)
 	$(GO) test -tags=node -vet=off -count=1 -parallel=2 -timeout=$$((30 + 3 * $(NODE_ROUNDS)))m ./test/node -rounds=$(NODE_ROUNDS) $(if $(SEED),-seed=$(SEED)) $(TEST_FLAGS)
 
 test-clients: ## Test the official clients of other languages through a node

@@ -87,7 +87,7 @@ func (s shop) expectKubeletUses(kubeconfig string) {
 func (s shop) awaitProxyHasCloud(want bool) {
 	s.T.Helper()
 	s.Await("kube-proxy to follow the kubelet", func() error {
-		has := strings.Contains(s.shell("nft list table ip kube-proxy"), realnode.CloudAddress.String())
+		has := strings.Contains(s.proxyRules(), realnode.CloudAddress.String())
 		return site.Expect(has == want, "it has the cloud's address: %t", has)
 	})
 }

@@ -19,7 +19,7 @@ func testNoLockOut(s shop) {
 		squatter, realnode.CloudAddress, web)
 	defer s.Delete(s.Path("services/" + squatter))
 	s.Await("kube-proxy to hear of the Service", func() error { return site.Expect(len(s.proxiedTo(squatter)) > 0, "it has no rule") })
-	if strings.Contains(s.shell("nft list table ip kube-proxy"), realnode.CloudAddress.String()) {
+	if strings.Contains(s.proxyRules(), realnode.CloudAddress.String()) {
 		s.T.Error("kube-proxy has a rule for the cloud's address")
 	}
 	began := time.Now()

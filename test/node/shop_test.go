@@ -218,7 +218,7 @@ func (s shop) settingsPath() string { return s.Path("configmaps/" + s.Name) }
 func (s shop) proxyRules() (rules string) {
 	s.T.Helper()
 	s.Await("kube-proxy's rules", func() error {
-		rules = s.shell("nft list ruleset")
+		rules = s.shell("nft list table ip kube-proxy || true")
 		return site.Expect(strings.Contains(rules, s.Namespace+"/"+web), "they lack the Service %s", web)
 	})
 	return rules
