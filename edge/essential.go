@@ -17,6 +17,8 @@ func (e essential) Is(user string) bool {
 
 func (e essential) identities() []string { return e.access.authn.IdentitiesOf(e.Is) }
 
-func (e essential) MayRead(scope *selector.Selector) bool {
-	return e.access.authz.Carries(e.identities(), scope)
+// Needs leaves out single pods. The kubelet gets each of its own, and offline finds it among them all.
+func (e essential) Needs(scope *selector.Selector) bool {
+	onePod := scope.GVR().GroupResource().String() == "pods" && scope.Exact(selector.NameField) != ""
+	return !onePod && e.access.authz.Carries(e.identities(), scope)
 }

@@ -57,7 +57,8 @@ func halfLife(leaf *x509.Certificate) time.Time {
 // certificate returns the stored one, unless that is past half its life or has the refused serial.
 func (i *issuer) certificate(ctx context.Context, node, refused string) (*tls.Certificate, error) {
 	secret, err := i.secrets.Get(ctx, objectName(node), metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
+	missing := apierrors.IsNotFound(err)
+	if missing {
 		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: objectName(node)}, Type: corev1.SecretTypeTLS}
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot read the node's client certificate: %w", err)
@@ -73,7 +74,7 @@ func (i *issuer) certificate(ctx context.Context, node, refused string) (*tls.Ce
 	if err != nil {
 		return nil, fmt.Errorf("cannot get a client certificate for the node: %w", err)
 	}
-	i.store(ctx, secret)
+	i.store(ctx, secret, missing)
 	return pairIn(secret, node)
 }
 
@@ -89,9 +90,9 @@ func pairIn(secret *corev1.Secret, node string) (*tls.Certificate, error) {
 }
 
 // store may fail, as when another replica was first. That costs the next replica a certificate at most.
-func (i *issuer) store(ctx context.Context, secret *corev1.Secret) {
+func (i *issuer) store(ctx context.Context, secret *corev1.Secret, missing bool) {
 	var err error
-	if secret.ResourceVersion == "" {
+	if missing {
 		_, err = i.secrets.Create(ctx, secret, metav1.CreateOptions{})
 	} else {
 		_, err = i.secrets.Update(ctx, secret, metav1.UpdateOptions{})

@@ -41,7 +41,7 @@ func withBudgets(t *testing.T, b budgets, test func(*testing.T, *rig)) {
 		options.Budget, options.Memory = cmp.Or(b.disk, diskBudget), memory.NewBudget(cmp.Or(b.memory, 64<<20))
 		c := New(Options{
 			Store: nodetest.Open(t, options), Memory: options.Memory, Uplink: cluster.Uplink, Grants: nodetest.AllGrants{}, Registry: prometheus.NewRegistry(),
-			IdleTime: idleTime, ResyncPeriod: 24 * time.Hour, RefreshBudget: cmp.Or(b.refresh, 4<<20), MaxViews: 100, MaxViewsPerCaller: 100,
+			IdleTime: idleTime, ResyncPeriod: 24 * time.Hour, RefreshBudget: cmp.Or(b.refresh, 4<<20), MaxViews: 100, MaxViewsPerCaller: 100, Essential: kubeletOnly{},
 		})
 		var running sync.WaitGroup
 		running.Go(func() { _ = c.Run(t.Context()) })

@@ -150,7 +150,7 @@ func (h *housekeeper) verifyAll() {
 func (h *housekeeper) dropRevoked() {
 	revoked := h.options.Grants.Revoked()
 	for _, v := range h.index.all() {
-		if v.pinned() && revoked.Has(v.scope.GVR()) && !h.options.Essential.MayRead(v.scope) {
+		if v.pinned() && revoked.Has(v.scope.GVR()) && !h.worthPinning(v.scope, v.metadata) {
 			v.unpin()
 		}
 		if v.stored() && revoked.Has(v.scope.GVR()) && !h.options.Grants.Touches(v.scope) {

@@ -18,8 +18,8 @@ const maxPinned = 1024
 type Essential interface {
 	// Is says whether a user is one of them.
 	Is(caller string) bool
-	// MayRead says whether any of them has a right to all of a scope.
-	MayRead(*selector.Selector) bool
+	// Needs says whether any of them may need a view of the scope for that.
+	Needs(*selector.Selector) bool
 }
 
 func (c *Catalog) essential(caller string) bool {
@@ -43,10 +43,21 @@ func (c *Catalog) mayPin(caller string) bool {
 	return c.essential(caller) && len(c.pinnedViews()) < maxPinned
 }
 
+// worthPinning is false for a scope that a wider held view has anyway.
+func (c *Catalog) worthPinning(scope *selector.Selector, metadata bool) bool {
+	wider := func(v *view) bool {
+		return v.held() && v.stored() && v.serves(scope, metadata) && !v.is(scope, metadata)
+	}
+	return !slices.ContainsFunc(c.index.near(scope), wider) && c.options.Essential.Needs(scope)
+}
+
 // pinFor sees to it that a held view can answer a read. Another caller's wider view will not do, as that may go.
 func (c *Catalog) pinFor(q *Query, answering *view) {
-	own := answering.is(q.Scope, q.Metadata)
-	if answering.pinned() || !own && (answering.held() || !c.options.Uplink.Online()) || !c.mayPin(q.Caller) {
+	if !c.essential(q.Caller) || answering.pinned() {
+		return
+	}
+	fetchable := answering.is(q.Scope, q.Metadata) || c.options.Uplink.Online()
+	if !fetchable || !c.worthPinning(q.Scope, q.Metadata) || !c.mayPin(q.Caller) {
 		return
 	}
 	v, err := c.obtain(q.Scope, q.Metadata, q.Caller)

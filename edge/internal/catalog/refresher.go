@@ -55,7 +55,7 @@ func (r *refresher) run(ctx context.Context) error {
 }
 
 func (r *refresher) check(ctx context.Context, v *view, orphaned map[*view]bool) {
-	if v.pinned() && (v.abandoned() || !r.options.Essential.MayRead(v.scope)) {
+	if v.pinned() && (v.abandoned() || !r.worthPinning(v.scope, v.metadata)) {
 		v.unpin()
 	}
 	if u := v.peek(); u.life == awake {
