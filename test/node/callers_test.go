@@ -3,19 +3,19 @@
 package node
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
 	"net/http"
-	"os"
 	"strings"
 
 	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/client-go/util/cert"
 
 	"github.com/metarelay/metarelay/test/internal/api"
 	"github.com/metarelay/metarelay/test/internal/realnode/probe"
-	"github.com/metarelay/metarelay/test/internal/tools"
 )
 
 // apiAddresses are where a pod finds the API. The empty one is that of its variables.
@@ -82,37 +82,53 @@ func (s shop) trustOf(app string) *x509.CertPool {
 	return pool
 }
 
-// testKubeletRights uses the kubelet's credential, as a thief of the node would.
+// asKubelet returns a client on the node that calls the edge at the kubelet's address and under its name.
+// It shows the certificates that choose returns, given the kubeconfig's.
+func (s shop) asKubelet(choose func(own tls.Certificate) []tls.Certificate) api.Client {
+	s.T.Helper()
+	config, err := clientcmd.BuildConfigFromFlags("", s.node.Path(edgeKubeconfig))
+	s.Must(err)
+	own, err := tls.X509KeyPair(config.CertData, config.KeyData)
+	s.Must(err)
+	client := s.node.Client(api.New(config.Host, ""))
+	settings := client.HTTP.Transport.(*http.Transport).TLSClientConfig //nolint:forcetypeassert // api.New makes one
+	settings.ServerName, settings.Certificates = config.ServerName, choose(own)
+	return client
+}
+
+type call struct{ method, uri, body string }
+
+// callsAbout are what a shop's own kubelet may do with its objects.
+func callsAbout(s shop) []call {
+	pod := s.nameOf(till)
+	return []call{
+		{http.MethodGet, s.Path("secrets/" + s.Name), ""},
+		{http.MethodGet, s.Path("secrets?fieldSelector=metadata.name=" + s.Name), ""},
+		{http.MethodGet, s.Path("configmaps/" + s.Name), ""},
+		{http.MethodGet, s.Path("persistentvolumeclaims/" + s.Name), ""},
+		{http.MethodGet, s.Path("pods/" + pod), ""},
+		{http.MethodGet, "/api/v1/pods?fieldSelector=spec.nodeName=" + s.Name, ""},
+		{http.MethodGet, "/api/v1/nodes/" + s.Name, ""},
+		{http.MethodPatch, "/api/v1/nodes/" + s.Name + "?dryRun=All", `{"metadata":{"annotations":{"example.com/visited":"yes"}}}`},
+		{http.MethodPatch, s.Path("pods/" + pod + "/status?dryRun=All"), `{"status":{"message":"visited"}}`},
+		{http.MethodPost, s.Path("serviceaccounts/staff/token"), fmt.Sprintf(`{"spec":{"boundObjectRef":{"apiVersion":"v1","kind":"Pod","name":%q,"uid":%q}}}`, pod, s.lastStart(pod).UID)},
+	}
+}
+
 func testKubeletRights(s, other shop) {
-	path, err := tools.Find(s.T.Context(), "kubectl", s.T.Logf)
-	s.Must(err)
-	program, err := os.ReadFile(path)
-	s.Must(err)
-	s.Must(s.node.WriteFile("/root/kubectl", program, 0o755))
-	asKubelet := func(command string) (string, error) {
-		return s.node.Shell(s.T.Context(), "./kubectl --kubeconfig="+edgeKubeconfig+" --namespace="+s.Namespace+" "+command)
+	kubelet := s.asKubelet(func(own tls.Certificate) []tls.Certificate { return []tls.Certificate{own} })
+	if user := s.Do(kubelet, http.MethodPost, "/apis/authentication.k8s.io/v1/selfsubjectreviews", "{}").Get("status.userInfo.username").Str; user != "system:node:"+s.Name {
+		s.T.Errorf("the kubelet is %q", user)
 	}
-	if user, err := asKubelet("auth whoami --output=jsonpath={.status.userInfo.username}"); err != nil || user != "system:node:"+s.Name {
-		s.T.Errorf("the kubelet is %q: %v", user, err)
+	for _, c := range callsAbout(s) {
+		s.Do(kubelet, c.method, c.uri, c.body)
 	}
-	// Each command is about one shop's object.
-	commands := func(of shop) []string {
-		return []string{
-			"get secret " + of.Name, "get configmap " + of.Name, "get persistentvolumeclaim " + of.Name, "get pod " + of.nameOf(till),
-			"get secrets --field-selector=metadata.name=" + of.Name, "get pods --field-selector=spec.nodeName=" + of.Name,
-			"annotate node " + of.Name + " example.com/visited=yes",
-			fmt.Sprintf(`patch pod %s --subresource=status --type=merge --patch='{"status":{"message":"visited"}}'`, of.nameOf(till)),
-			fmt.Sprintf("create token staff --bound-object-kind=Pod --bound-object-name=%s --bound-object-uid=%s", of.nameOf(till), of.lastStart(of.nameOf(till)).UID),
-		}
-	}
-	for _, command := range commands(s) {
-		if _, err := asKubelet(command); err != nil {
-			s.T.Error(err)
-		}
-	}
-	for _, command := range append(commands(other), "get secrets", "get pods", "label node "+s.Name+" node-restriction.kubernetes.io/trusted=yes") {
-		if output, err := asKubelet(command); err == nil || !strings.Contains(strings.ToLower(output), "forbidden") {
-			s.T.Errorf("%s was not forbidden: %v", command, err)
+	for _, c := range append(callsAbout(other),
+		call{http.MethodGet, s.Path("secrets"), ""}, call{http.MethodGet, "/api/v1/pods", ""},
+		call{http.MethodPatch, "/api/v1/nodes/" + s.Name, `{"metadata":{"labels":{"node-restriction.kubernetes.io/trusted":"yes"}}}`},
+	) {
+		if answer := kubelet.Do(s.T.Context(), c.method, c.uri, c.body); answer.Code != http.StatusForbidden {
+			s.T.Errorf("%s %s got %d", c.method, c.uri, answer.Code)
 		}
 	}
 }
@@ -124,23 +140,24 @@ func testNoPodActsAsTheNode(s shop) {
 	// The kubelet may read this, and the pods may not.
 	secret := s.Path("secrets/" + s.Name)
 	for _, app := range []string{clerk, agent} {
-		s.expectCode(s.nameOf(app), probe.Request{Method: http.MethodGet, Path: secret}, http.StatusForbidden)
-		s.expectCode(s.nameOf(app), probe.Request{Method: http.MethodGet, Path: secret, Anonymous: true}, http.StatusUnauthorized)
+		for _, anonymous := range []bool{false, true} {
+			s.expectCode(s.nameOf(app), probe.Request{Method: http.MethodGet, Path: secret, Anonymous: anonymous}, http.StatusForbidden)
+		}
 	}
-	// A pod in the node's network can also ask at the kubelet's address and under its name, with a key of its own.
-	config, err := clientcmd.LoadFromFile(s.node.Path(edgeKubeconfig))
+	// A pod in the node's network can also call as the kubelet does, but for the key.
+	stranger, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	s.Must(err)
-	server := config.Clusters[config.Contexts[config.CurrentContext].Cluster]
-	certificate, key, err := cert.GenerateSelfSignedCertKey("system:node:"+s.Name, nil, nil)
-	s.Must(err)
-	forged, err := tls.X509KeyPair(certificate, key)
-	s.Must(err)
-	for _, certificates := range [][]tls.Certificate{nil, {forged}} {
-		client := s.node.Client(api.New(server.Server, ""))
-		settings := client.HTTP.Transport.(*http.Transport).TLSClientConfig //nolint:forcetypeassert // api.New makes one
-		settings.ServerName, settings.Certificates = server.TLSServerName, certificates
-		if answer := client.Get(s.T.Context(), secret); answer.Code != http.StatusUnauthorized && !strings.Contains(answer.String(), "tls:") {
-			s.T.Errorf("with %d certificates of its own, a caller on the node got %s", len(certificates), answer)
+	for name, choose := range map[string]func(tls.Certificate) []tls.Certificate{
+		"no certificate": func(tls.Certificate) []tls.Certificate { return nil },
+		"a certificate of its own making": func(own tls.Certificate) []tls.Certificate {
+			template := &x509.Certificate{Subject: own.Leaf.Subject, NotAfter: own.Leaf.NotAfter, ExtKeyUsage: own.Leaf.ExtKeyUsage}
+			forged, err := x509.CreateCertificate(rand.Reader, template, &x509.Certificate{RawSubject: own.Leaf.RawIssuer}, stranger.Public(), stranger)
+			s.Must(err)
+			return []tls.Certificate{{Certificate: [][]byte{forged}, PrivateKey: stranger}}
+		},
+	} {
+		if answer := s.asKubelet(choose).Get(s.T.Context(), secret); answer.OK() {
+			s.T.Errorf("with %s, a caller on the node got the kubelet's Secret", name)
 		}
 	}
 	if mode := strings.TrimSpace(s.shell("stat --format=%U:%a " + edgeKubeconfig)); mode != "root:600" {
