@@ -23,6 +23,8 @@ spec:
   template:
     metadata:
       labels: {{- $labels | nindent 8 }}
+        # On a machine that it shares with an edge, the cloud must not reach the apiserver through itself.
+        metarelay.io/enabled: "false"
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "10011"
