@@ -63,7 +63,8 @@ func (h *handshakes) verifyKubelet(state tls.ConnectionState) error {
 		now = h.access.contact.Now()
 	}
 	err := h.ca.VerifyKubelet(state.PeerCertificates, h.roots.Pool(), now)
-	if err != nil {
+	// Until the cloud has told the cluster's CAs, that is to be expected.
+	if err != nil && h.roots.Known() {
 		h.seldom.Do(func() { klog.ErrorS(err, "Refused a client that calls as the kubelet") })
 	}
 	return err

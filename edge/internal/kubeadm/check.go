@@ -25,7 +25,8 @@ import (
 const (
 	// servingWait lets the edge connect, and the cloud get a certificate for the node.
 	servingWait = 90 * time.Second
-	maxAnswer   = 64 << 10
+	// maxAnswer is far above a node's pods.
+	maxAnswer = 32 << 20
 )
 
 // caller is the kubelet as it will call the edge.
@@ -98,13 +99,12 @@ func (n Node) Prepare() error {
 
 // try makes the kubelet's first reads, and a request that only the apiserver answers. final says that waiting will not help.
 func (c *caller) try(ctx context.Context) (final bool, err error) {
-	node := url.QueryEscape(strings.TrimPrefix(c.user, "system:node:"))
 	for _, request := range []struct{ method, uri, body string }{
 		{http.MethodPost, "/apis/authorization.k8s.io/v1/subjectaccessreviews", `{"spec":{"user":"nobody","nonResourceAttributes":{"verb":"get","path":"/"}}}`},
-		{http.MethodGet, "/api/v1/pods?fieldSelector=spec.nodeName%3D" + node, ""},
+		{http.MethodGet, c.podsPath(), ""},
 		{http.MethodGet, "/api/v1/services", ""},
 	} {
-		code, err := c.do(ctx, request.method, request.uri, request.body)
+		_, code, err := c.do(ctx, request.method, request.uri, request.body)
 		if err != nil {
 			return code == http.StatusForbidden, err
 		}
@@ -112,20 +112,24 @@ func (c *caller) try(ctx context.Context) (final bool, err error) {
 	return false, nil
 }
 
-func (c *caller) do(ctx context.Context, method, uri, body string) (code int, err error) {
+func (c *caller) podsPath() string {
+	return "/api/v1/pods?fieldSelector=spec.nodeName%3D" + url.QueryEscape(strings.TrimPrefix(c.user, "system:node:"))
+}
+
+func (c *caller) do(ctx context.Context, method, uri, body string) (answer []byte, code int, err error) {
 	request, err := http.NewRequestWithContext(ctx, method, c.server+uri, strings.NewReader(body))
 	if err != nil {
-		return 0, err
+		return nil, 0, err
 	}
 	request.Header.Set("Content-Type", "application/json")
 	response, err := (&http.Transport{TLSClientConfig: c.tls, DisableKeepAlives: true}).RoundTrip(request)
 	if err != nil {
-		return 0, fmt.Errorf("the edge does not take the kubelet; see its log: %w", err)
+		return nil, 0, fmt.Errorf("the edge does not take the kubelet; see `metarelay-edge status` and its log: %w", err)
 	}
 	defer response.Body.Close()
-	if response.StatusCode < http.StatusMultipleChoices {
-		return response.StatusCode, nil
+	answer, err = io.ReadAll(io.LimitReader(response.Body, maxAnswer))
+	if response.StatusCode >= http.StatusMultipleChoices {
+		err = errors.New(response.Status + ": " + command.Printable(gjson.GetBytes(answer, "message").Str))
 	}
-	answer, _ := io.ReadAll(io.LimitReader(response.Body, maxAnswer)) // the code says enough without it
-	return response.StatusCode, errors.New(response.Status + ": " + command.Printable(gjson.GetBytes(answer, "message").Str))
+	return answer, response.StatusCode, err
 }

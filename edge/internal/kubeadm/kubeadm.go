@@ -4,13 +4,21 @@ package kubeadm
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/metarelay/metarelay/edge/internal/pods"
 )
 
 const (
@@ -19,6 +27,7 @@ const (
 	arguments = "KUBELET_KUBECONFIG_ARGS"
 	// CertificateFile is where a kubelet keeps the client certificate that it rotates.
 	CertificateFile = "/var/lib/kubelet/pki/kubelet-client-current.pem"
+	announceWait    = 15 * time.Second
 )
 
 const dropIn = `# Made by "metarelay-edge kubelet attach", and removed by "metarelay-edge kubelet detach".
@@ -70,7 +79,10 @@ func (n Node) Attach(ctx context.Context, settingsFile, program string) error {
 	if err := os.WriteFile(n.path(dropInFile), fmt.Appendf(nil, dropIn, kubeconfig, program), 0o644); err != nil { //nolint:gosec // likewise
 		return err
 	}
-	if err := n.restartKubelet(ctx, behindEdge); err != nil {
+	if err := n.restartKubelet(ctx); err != nil {
+		return err
+	}
+	if err := n.restartProxy(ctx, behindEdge); err != nil {
 		return err
 	}
 	n.say("The kubelet is behind the edge")
@@ -79,23 +91,56 @@ func (n Node) Attach(ctx context.Context, settingsFile, program string) error {
 
 // Detach has the kubelet talk to the apiserver itself. It needs no edge, and leaves that running for the pods which use it.
 func (n Node) Detach(ctx context.Context) error {
+	probed := time.After(n.announceRestart(ctx))
 	if err := os.Remove(n.path(dropInFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := n.restartKubelet(ctx, direct); err != nil {
+	if err := n.restartKubelet(ctx); err != nil {
+		return err
+	}
+	// Until the kubelet has probed the pods, only a kube-proxy that is behind the edge has them as ready.
+	select {
+	case <-probed:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if err := n.restartProxy(ctx, direct); err != nil {
 		return err
 	}
 	n.say("The kubelet talks to the apiserver itself")
 	return nil
 }
 
-func (n Node) restartKubelet(ctx context.Context, to route) error {
+func (n Node) restartKubelet(ctx context.Context) error {
 	n.say("Restarting the kubelet")
 	if _, err := n.Systemctl(ctx, "daemon-reload"); err != nil {
 		return err
 	}
-	if _, err := n.Systemctl(ctx, "restart", "kubelet"); err != nil {
-		return err
+	_, err := n.Systemctl(ctx, "restart", "kubelet")
+	return err
+}
+
+var kubeconfigInDropIn = regexp.MustCompile(`--kubeconfig=([^"]+)`)
+
+// announceRestart lists the pods as a kubelet that starts does, and returns for how long the edge then keeps them ready. Without an edge that is 0.
+func (n Node) announceRestart(ctx context.Context) (longest time.Duration) {
+	text, _ := os.ReadFile(n.path(dropInFile)) // the kubelet may not be attached
+	kubeconfig := kubeconfigInDropIn.FindSubmatch(text)
+	if kubeconfig == nil {
+		return 0
 	}
-	return n.restartProxy(ctx, to)
+	c, err := n.readCaller(string(kubeconfig[1]))
+	if err != nil {
+		return 0
+	}
+	ctx, cancel := context.WithTimeout(ctx, announceWait)
+	defer cancel()
+	var list corev1.PodList
+	if answer, _, err := c.do(ctx, http.MethodGet, c.podsPath(), ""); err != nil || json.Unmarshal(answer, &list) != nil {
+		return 0
+	}
+	for i := range list.Items {
+		longest = max(longest, pods.GraceOf(&list.Items[i]))
+	}
+	return longest
 }

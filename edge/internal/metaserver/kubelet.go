@@ -60,11 +60,14 @@ func decodeInto(body []byte, into runtime.Object) error {
 	return nil
 }
 
-// patchStatus only listens. The patch's answer is the apiserver's, or 503.
+// patchStatus answers as the apiserver does, or with 503. The kubelet then sends what is true by then.
 func (c *call) patchStatus(patch []byte) error {
-	settle := c.Kubelet.Pods.Report(c.ctx(), c.Kubelet.Client, c.info.Namespace, c.info.Name, patch)
+	settle, premature := c.Kubelet.Pods.Report(c.ctx(), c.Kubelet.Client, c.info.Namespace, c.info.Name, patch)
 	taken := false
 	defer func() { settle(taken) }()
+	if premature {
+		return apierrors.NewServiceUnavailable("metarelay holds this status back: the pod was ready, and a kubelet that has just started has yet to probe it")
+	}
 	return c.forwardWith(func(response *source.Response) {
 		taken = response.Status == http.StatusOK
 		c.relay(response)

@@ -112,6 +112,9 @@ func (r *read) ask() (*source.Answer, error) {
 		asked.Form = source.Metadata
 	case render.WholeObjects, render.Nothing:
 	}
+	if r.credential.Kubelet && r.info.Resource == "pods" && (r.info.Verb == "list" || asked.Initial) {
+		r.Kubelet.Pods.KubeletListed()
+	}
 	from := r.overlaid(asked)
 	if from == nil && overlay.OwnVersion(r.version) {
 		return nil, snapshot.ErrExpired

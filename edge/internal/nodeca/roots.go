@@ -52,6 +52,9 @@ func (r *Roots) adopt(told *protocol.Roots) {
 // Pool is empty until the cloud has told. The caller must not change it.
 func (r *Roots) Pool() *x509.CertPool { return r.current.Load().pool }
 
+// Known says whether the cloud has told.
+func (r *Roots) Known() bool { return r.current.Load().signer != 0 }
+
 // Run asks for them whenever the cloud says that they have changed, until ctx ends.
 func (r *Roots) Run(ctx context.Context) error {
 	for ctx.Err() == nil {

@@ -3,6 +3,7 @@ package pods
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -24,6 +25,8 @@ type Pod struct {
 	Status
 	// Direct says that it has a running container which was not started behind the edge, and so may not trust the node's CA.
 	Direct bool
+
+	grace time.Duration
 }
 
 // PortName is how a Service refers to a container's port.
@@ -49,7 +52,7 @@ func podOf(pod *corev1.Pod) Pod {
 	p := Pod{
 		Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID), Account: pod.Spec.ServiceAccountName, Labels: pod.Labels,
 		Hostname: pod.Spec.Hostname, Subdomain: pod.Spec.Subdomain, HostNetwork: pod.Spec.HostNetwork, Terminating: pod.DeletionTimestamp != nil,
-		NamedPorts: map[PortName]int32{}, Status: statusOf(pod),
+		NamedPorts: map[PortName]int32{}, Status: statusOf(pod), grace: GraceOf(pod),
 	}
 	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c corev1.Container) bool { return c.RestartPolicy == nil })
 	// Of two ports with one name, the first counts.

@@ -73,11 +73,12 @@ type Table struct {
 	cluster map[string]Pod
 	reports map[string]report
 	stored  map[string][]byte
+	graces  map[string]*grace
 }
 
 // Load returns a table with the stored reports, and no pods yet.
 func Load(node string, s *store.Store) *Table {
-	t := &Table{node: node, store: s, started: time.Now(), reports: map[string]report{}, stored: s.Entries(store.PodReports)}
+	t := &Table{node: node, store: s, started: time.Now(), reports: map[string]report{}, graces: map[string]*grace{}, stored: s.Entries(store.PodReports)}
 	for uid, text := range t.stored {
 		var r report
 		_ = json.Unmarshal(text, &r) // the kubelet says it again
@@ -137,7 +138,8 @@ func (t *Table) Run(ctx context.Context, from Reader, online func() bool) error 
 func (t *Table) KubeletCalled() { t.kubeletCalls.Add(1) }
 
 // Report takes a status patch before it is forwarded. settle must then hear whether the cluster has taken it.
-func (t *Table) Report(ctx context.Context, from Reader, namespace, name string, patch []byte) (settle func(taken bool)) {
+// premature says that it calls a pod unready which the kubelet has yet to probe.
+func (t *Table) Report(ctx context.Context, from Reader, namespace, name string, patch []byte) (settle func(taken bool), premature bool) {
 	// The table's own copy may be a moment older than the one that the kubelet has just read.
 	var cluster []byte
 	scope, err := t.scope(namespace, name)
@@ -145,7 +147,7 @@ func (t *Table) Report(ctx context.Context, from Reader, namespace, name string,
 		_, err = from.List(ctx, scope, func(json []byte) { cluster = json })
 	}
 	if err != nil || cluster == nil {
-		return func(bool) {}
+		return func(bool) {}, false
 	}
 	uid := gjson.GetBytes(cluster, "metadata.uid").Str
 	t.mu.Lock()
@@ -153,11 +155,14 @@ func (t *Table) Report(ctx context.Context, from Reader, namespace, name string,
 	next, err := t.reports[uid].after(cluster, patch)
 	if err != nil {
 		klog.V(1).InfoS("Cannot read a status patch of the kubelet's", "namespace", namespace, "pod", name)
-		return func(bool) {}
+		return func(bool) {}, false
 	}
 	t.reports[uid] = next
+	if next.Status.Ready {
+		t.endGrace(uid)
+	}
 	t.publish()
-	return func(taken bool) { t.settle(uid, taken) }
+	return func(taken bool) { t.settle(uid, taken) }, t.graces[uid].excuses(next.over(t.cluster[uid]))
 }
 
 func (t *Table) settle(uid string, taken bool) {
@@ -224,8 +229,10 @@ func (t *Table) publish() {
 		return
 	}
 	next := &State{Loaded: true, Replaced: make(chan struct{})}
-	for uid, pod := range t.cluster {
-		next.Pods = append(next.Pods, t.reports[uid].over(pod))
+	for uid, cluster := range t.cluster {
+		pod := t.reports[uid].over(cluster)
+		pod.Ready = pod.Ready || t.graces[uid].excuses(pod)
+		next.Pods = append(next.Pods, pod)
 	}
 	slices.SortFunc(next.Pods, func(a, b *Pod) int { return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name)) })
 	close(t.state.Swap(next).Replaced)

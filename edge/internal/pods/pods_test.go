@@ -3,6 +3,7 @@ package pods
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -41,6 +42,12 @@ func loaded(s *store.Store, cluster onePod) *Table {
 	return table
 }
 
+func say(t *testing.T, table *Table, cluster onePod, patch []byte, taken bool) (premature bool) {
+	settle, premature := table.Report(t.Context(), cluster, "", "p", patch)
+	settle(taken)
+	return premature
+}
+
 func expect(t *testing.T, table *Table, want string) {
 	t.Helper()
 	p := table.Current().Find("u")
@@ -54,12 +61,12 @@ func TestKubeletsWordOutlastsARestartOnlyWhileTheClusterLacksIt(t *testing.T) {
 	table := loaded(s, before)
 	expect(t, table, "[10.0.0.1] ready=true direct=true")
 	patch := []byte(`{"status":{` + statusWith("10.0.0.2", "new") + `}}`)
-	settle := table.Report(t.Context(), before, "", "p", patch)
+	settle, _ := table.Report(t.Context(), before, "", "p", patch)
 	expect(t, table, "[10.0.0.2] ready=true direct=false")
 	settle(false)
 	expect(t, loaded(s, before), "[10.0.0.2] ready=true direct=false")
 
-	table.Report(t.Context(), before, "", "p", patch)(true)
+	say(t, table, before, patch, true)
 	after := onePod(`{"metadata":{"uid":"u","name":"p"},"status":{` + statusWith("10.0.0.3", "new") + `}}`)
 	expect(t, loaded(s, after), "[10.0.0.3] ready=false direct=false")
 	loaded(s, `{"metadata":{"uid":"other"}}`)
@@ -70,14 +77,14 @@ func TestKubeletsWordOutlastsARestartOnlyWhileTheClusterLacksIt(t *testing.T) {
 
 func TestContainerThatRanBeforeTheKubeletCameStaysDirect(t *testing.T) {
 	table := loaded(nodetest.Store(t), before)
-	table.Report(t.Context(), before, "", "p", []byte(`{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`))(true)
+	say(t, table, before, []byte(`{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`), true)
 	expect(t, table, "[10.0.0.1] ready=false direct=true")
 }
 
 func TestPatchThatIsNotForThePodChangesNothing(t *testing.T) {
 	table := loaded(nodetest.Store(t), before)
 	for _, patch := range []string{`{"metadata":{"uid":"earlier"},"status":{"podIP":"10.0.0.9"}}`, `{"status":`, `[]`, `{"status":{"conditions":7}}`, `{"status":{"conditions":[7]}}`} {
-		table.Report(t.Context(), before, "", "p", []byte(patch))(false)
+		say(t, table, before, []byte(patch), false)
 		expect(t, table, "[10.0.0.1] ready=true direct=true")
 	}
 }
@@ -94,7 +101,7 @@ func TestWordOfAKubeletThatHasLeftIsForgottenOnlineOnly(t *testing.T) {
 			var running sync.WaitGroup
 			running.Go(func() { _ = table.Run(t.Context(), before, func() bool { return online }) })
 			t.Cleanup(running.Wait)
-			table.Report(t.Context(), before, "", "p", []byte(`{"status":{"podIP":"10.0.0.2"}}`))(false)
+			say(t, table, before, []byte(`{"status":{"podIP":"10.0.0.2"}}`), false)
 			for range 30 {
 				time.Sleep(11 * time.Second)
 				table.KubeletCalled()
@@ -103,6 +110,43 @@ func TestWordOfAKubeletThatHasLeftIsForgottenOnlineOnly(t *testing.T) {
 			time.Sleep(2 * kubeletGoneAfter)
 			synctest.Wait()
 			expect(t, table, want)
+		})
+	}
+}
+
+func TestPodThatARestartedKubeletHasYetToProbeStaysReady(t *testing.T) {
+	probed := onePod(strings.Replace(string(before), `"status"`, `"spec":{"containers":[{"readinessProbe":{"periodSeconds":10}}]},"status"`, 1))
+	const unready, ready = `"conditions":[{"type":"Ready","status":"False"}]`, `"conditions":[{"type":"Ready","status":"True"}]`
+	for name, c := range map[string]struct {
+		cluster onePod
+		wait    time.Duration
+		patches []string
+		stays   bool
+	}{
+		"not probed yet":    {probed, 15 * time.Second, []string{unready}, true},
+		"probed by now":     {probed, 21 * time.Second, []string{unready}, false},
+		"probed, and sound": {probed, 0, []string{unready, ready, unready}, false},
+		"another container": {probed, 0, []string{unready + "," + statusWith("10.0.0.1", "new")}, false},
+		"without a probe":   {before, 0, []string{unready}, false},
+	} {
+		nodetest.InBubble(t, func(t *testing.T) {
+			table, premature := loaded(nodetest.Store(t), c.cluster), false
+			table.KubeletListed()
+			time.Sleep(c.wait)
+			for _, patch := range c.patches {
+				premature = say(t, table, c.cluster, []byte(`{"status":{`+patch+`}}`), false)
+			}
+			if ready := table.Current().Find("u").Ready; ready != c.stays || premature != c.stays {
+				t.Errorf("%s: it is ready: %v; the patch is held back: %v", name, ready, premature)
+			}
+			// A kubelet that lists again and again keeps no pod ready.
+			for range 6 {
+				time.Sleep(10 * time.Second)
+				table.KubeletListed()
+			}
+			if table.Current().Find("u").Ready {
+				t.Errorf("%s: it stays ready", name)
+			}
 		})
 	}
 }
