@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"net/http"
 	"strings"
 	"sync"
@@ -117,8 +118,8 @@ func TestOtherSitesEndpointsNeverCrossTheLink(t *testing.T) {
 				}
 			}
 		}
-		for _, accept := range []string{"application/json", asProtobuf} {
-			if answer := ask(http.MethodGet, collection, accept+";as=PartialObjectMetadataList;v=v1;g=meta.k8s.io"); !answer.OK() || shops.Addresses(answer.Body) != "" {
+		for _, accept := range []string{"application/json;v=v1", asProtobuf + ";v=v1", asProtobuf + ";v=v1beta1"} {
+			if answer := ask(http.MethodGet, collection, accept+";as=PartialObjectMetadataList;g=meta.k8s.io"); !answer.OK() || shops.Addresses(answer.Body) != "" {
 				t.Errorf("the metadata of %s as %s: %s", collection, accept, answer)
 			}
 		}
@@ -152,6 +153,44 @@ func TestOtherSitesEndpointsNeverCrossTheLink(t *testing.T) {
 	s.SetEndpoints("last", "8@a1")
 	for what, tap := range taps {
 		tap.await(s, what, "1 2 6 8")
+	}
+}
+
+func TestForwardedEndpointsReadAsTheApiserverWritesThem(t *testing.T) {
+	plain := newSite(t)
+	node := plain.SimulatedNode(plain.Cloud(), "a1")
+	s := openShops(plain)
+	own := []string{"1@a1", "2@a2", "6@a1", "7@a2"}
+	s.SetEndpoints("till", append(own, "3@b1")...)
+	s.SetEndpoints("free", own...)
+	ask := func(uri, accept string) api.Answer {
+		answer, err := node.Request(t.Context(), forwarded(s, http.MethodGet, uri, accept))
+		s.Must(err)
+		return answer
+	}
+	for collection, cell := range map[string]string{s.Slices(): "rows.0.cells.3", s.Path("endpoints"): "rows.0.cells.1"} {
+		for accept, path := range map[string]string{"application/json": "[endpoints,subsets]", asTable: cell} {
+			if got, want := ask(collection+"/till", accept).Get(path).Raw, s.Get(s.Cluster.With("Accept", accept), collection+"/free").Get(path).Raw; got != want {
+				t.Errorf("%s as %s has %s, want %s", collection, accept, got, want)
+			}
+		}
+		// The column Age of a table changes by itself.
+		for _, query := range []string{"", "?includeObject=None", "?includeObject=Object"} {
+			if got, want := ask(collection+"/free"+query, asTable).Get("rows.0.object"), s.Get(s.Cluster.With("Accept", asTable), collection+"/free"+query).Get("rows.0.object"); got.Raw != want.Raw {
+				t.Errorf("a row of %s%s has %s, want %s", collection, query, got.Raw, want.Raw)
+			}
+		}
+		for _, accept := range []string{"application/json", asProtobuf, "application/yaml"} {
+			if got, want := ask(collection+"/free", accept), s.Get(s.Cluster.With("Accept", accept), collection+"/free"); !bytes.Equal(got.Body, want.Body) {
+				t.Errorf("%s as %s is %s, want %s", collection, accept, got, want)
+			}
+		}
+		for _, accept := range []string{"application/json", asProtobuf, asTable} {
+			const streamedList = "?watch=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true&timeoutSeconds=1"
+			if got := ask(collection+streamedList, accept); !bytes.Contains(got.Body, []byte("BOOKMARK")) || shops.Addresses(got.Body) == "" || strings.Contains(shops.Addresses(got.Body), "3") {
+				t.Errorf("a streamed list of %s as %s is %s", collection, accept, got)
+			}
+		}
 	}
 }
 

@@ -18,8 +18,8 @@ import (
 // sites change. The object is stamped then, and the event of that write brings the new state.
 
 const (
-	// Changes of the topology within recheckAfter share one pass over the objects.
-	recheckAfter = 50 * time.Millisecond
+	// Changes of the topology within recheckAfter share one pass over the objects. After a long pass, that is so many times as long.
+	recheckAfter, restPerRecheck = 50 * time.Millisecond, 10
 	// stampWait is how long a catch-up waits for the events of stamps.
 	stampWait = 2 * time.Second
 )
@@ -29,6 +29,8 @@ type siting struct {
 	ref sites.Ref
 	// split is nil unless the object is confined.
 	split *sites.Split
+	// ambiguous says that a node may have had another text under this version, so its informers need the next.
+	ambiguous bool
 }
 
 func (e *entry) split() *sites.Split {
@@ -65,6 +67,11 @@ func (l *SelectorListener) siteIn(e *entry) *sites.Site {
 	return e.split().SiteOf(l.stream.Node)
 }
 
+// canWait says that a node would see nothing new but the marks of a write.
+func (e *event) canWait(v viewpoint) bool {
+	return e.old.split().Alike(v.old, e.new.split(), v.new) && !e.old.siting.ambiguous && !e.new.siting.ref.Restamps(e.old.siting.ref)
+}
+
 func (e *event) seenFrom(v viewpoint) *event {
 	if v == (viewpoint{}) {
 		return e
@@ -85,6 +92,7 @@ type confiner struct {
 	outdated sets.Set[*entry]
 	changed  <-chan struct{}
 	recheck  <-chan time.Time
+	lastPass time.Duration
 }
 
 func newConfiner(h *CommonResourceEventHandler) *confiner {
@@ -143,6 +151,7 @@ func (c *confiner) replace(old, next *entry) {
 // listed finds what has changed while no handler was running.
 func (c *confiner) listed(e *entry) {
 	if e.siting != nil && !e.siting.ref.StampedFor(e.split()) {
+		e.siting.ambiguous = true
 		c.renew(e)
 	}
 }
@@ -166,18 +175,22 @@ func (c *confiner) renew(e *entry) {
 	c.stamper.now(stampOrder{key: e.key, after: e.version})
 }
 
-func (c *confiner) scheduleRecheck() { c.changed, c.recheck = nil, time.After(recheckAfter) }
+func (c *confiner) scheduleRecheck() {
+	c.changed, c.recheck = nil, time.After(max(recheckAfter, restPerRecheck*c.lastPass))
+}
 
 func (c *confiner) recheckAll(all *objects) {
 	c.changed, c.recheck = c.topology.Changed(), nil
 	if len(c.confined) == 0 && !c.topology.InUse() {
 		return
 	}
+	began := time.Now()
 	for _, e := range all.byKey {
 		if !c.outdated.Has(e) && c.topology.Outdated(e.siting.ref, e.split()) {
 			c.renew(e)
 		}
 	}
+	c.lastPass = time.Since(began)
 }
 
 // shiftFor is what its site's endpoints add to the digest of a listener's group.
@@ -208,7 +221,9 @@ func (h *CommonResourceEventHandler) unstamped(r *record.Record) {
 	}
 	h.confiner.outdated.Delete(e)
 	if h.confiner.topology.Outdated(e.siting.ref, e.split()) {
-		h.reread(e, h.entryOf(r))
+		next := h.entryOf(r)
+		next.siting.ambiguous = true
+		h.reread(e, next)
 	}
 }
 

@@ -46,14 +46,14 @@ func (all *listeners) fanOutBySite(e *event, deliver func(exchange.Delivery)) {
 	all.postponed.events = append(all.postponed.events, e)
 	all.postponed.bytes += e.old.heldBytes()
 	var due []*SelectorListener
-	alike := map[viewpoint]bool{}
+	waits := map[viewpoint]bool{}
 	all.apply(e, func(g *group, _ effect) {
 		for l := range g.members {
 			v := e.viewpointOf(l)
-			if _, compared := alike[v]; !compared {
-				alike[v] = e.old.split().Alike(v.old, e.new.split(), v.new)
+			if _, compared := waits[v]; !compared {
+				waits[v] = e.canWait(v)
 			}
-			if !alike[v] {
+			if !waits[v] {
 				due = append(due, l)
 			}
 		}

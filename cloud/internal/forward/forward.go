@@ -105,8 +105,11 @@ func (f *Forwarder) Forward(s *exchange.Stream, asked *protocol.Request) error {
 	if response.StatusCode == http.StatusSwitchingProtocols {
 		return splice(s, b, asked, response)
 	}
-	if refusal := confinement.apply(s.Context(), response); refusal != nil {
+	if refusal := confinement.refusal(response); refusal != nil {
 		return answerWith(s, refusal)
+	}
+	if err := confinement.apply(s.Context(), response); err != nil {
+		return err
 	}
 	head, body := headOf(response, info), io.Reader(response.Body)
 	if asked.Kubelet && response.StatusCode == http.StatusUnauthorized {

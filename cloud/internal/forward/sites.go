@@ -46,6 +46,7 @@ func newConfiner(topology *sites.Topology, center *dynamiccontroller.HandlerCent
 type confinement struct {
 	*confiner
 	info   *request.RequestInfo
+	gvr    schema.GroupVersionResource
 	filter sites.Filter
 	// refused marks a write that goes as a dry run, so that only a caller who may make it learns why it cannot be made here.
 	refused bool
@@ -68,7 +69,7 @@ func (c *confiner) prepare(ctx context.Context, node string, outgoing *http.Requ
 	if info.Verb != "watch" && !c.topology.InUse() {
 		return nil, nil
 	}
-	plan := &confinement{confiner: c, info: info, filter: sites.Filter{Topology: c.topology, Kind: kind, Node: node}}
+	plan := &confinement{confiner: c, info: info, gvr: gvr, filter: sites.Filter{Topology: c.topology, Kind: kind, Node: node}}
 	if info.Verb == "update" || info.Verb == "patch" {
 		var err error
 		if plan.refused, err = c.topology.Confined(ctx, collection.Target{GVR: gvr, Namespace: info.Namespace}, info.Name); err != nil {
@@ -100,18 +101,18 @@ func (c *confinement) adapt(outgoing *http.Request) {
 	}
 }
 
-// apply replaces the body of a response, or returns the answer that the node gets in its place.
-func (c *confinement) apply(ctx context.Context, response *http.Response) *apierrors.StatusError {
-	if c == nil {
+// refusal returns the answer that the node gets in the apiserver's place, if any. That includes a conflict, after which a caller would try again.
+func (c *confinement) refusal(response *http.Response) *apierrors.StatusError {
+	if c == nil || !c.refused || response.StatusCode >= http.StatusMultipleChoices && response.StatusCode != http.StatusConflict {
 		return nil
 	}
-	failed := response.StatusCode >= http.StatusMultipleChoices
-	// A caller would try again after a conflict.
-	if c.refused && (!failed || response.StatusCode == http.StatusConflict) {
-		return apierrors.NewForbidden(schema.GroupResource{Group: c.info.APIGroup, Resource: c.info.Resource}, c.info.Name, errors.New(
-			"its Service is confined to sites, so a write through a node would delete the other sites' endpoints: write it at the apiserver"))
-	}
-	if failed {
+	return apierrors.NewForbidden(c.gvr.GroupResource(), c.info.Name, errors.New(
+		"its Service is confined to sites, so a write through a node would delete the other sites' endpoints: write it at the apiserver"))
+}
+
+// apply replaces the body of a response.
+func (c *confinement) apply(ctx context.Context, response *http.Response) error {
+	if c == nil || response.StatusCode >= http.StatusMultipleChoices {
 		return nil
 	}
 	read := c.whole
@@ -120,7 +121,7 @@ func (c *confinement) apply(ctx context.Context, response *http.Response) *apier
 	}
 	body, err := read(ctx, response)
 	if err != nil {
-		return apierrors.NewInternalError(err)
+		return err
 	}
 	response.Body = io.NopCloser(body)
 	response.Header.Del("Content-Length")
@@ -128,8 +129,7 @@ func (c *confinement) apply(ctx context.Context, response *http.Response) *apier
 }
 
 func (c *confinement) events(ctx context.Context, response *http.Response) (io.Reader, error) {
-	gvr := schema.GroupVersionResource{Group: c.info.APIGroup, Version: c.info.APIVersion, Resource: c.info.Resource}
-	if err := c.center.FollowSites(ctx, gvr, c.info.Namespace); err != nil {
+	if err := c.center.FollowSites(ctx, c.gvr, c.info.Namespace); err != nil {
 		return nil, err
 	}
 	return c.filter.Events(ctx, response.Header.Get("Content-Type"), response.Body)

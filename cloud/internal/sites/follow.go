@@ -7,8 +7,11 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/klog/v2"
+
 	"github.com/metarelay/metarelay/cloud/internal/collection"
 	"github.com/metarelay/metarelay/cloud/internal/informer"
+	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 // The pause between two histories doubles from firstPause, until one has lasted for longestPause.
@@ -58,6 +61,20 @@ func followOnce(ctx context.Context, from *collection.Collection, apply func(*in
 func isForbidden(err error) bool {
 	_, forbidden := errors.AsType[collection.PermissionError](err)
 	return forbidden
+}
+
+// failures logs the first of each kind in a row.
+type failures struct{ forbidden, other bool }
+
+func (f *failures) log(err error, message string) {
+	logged := &f.other
+	if isForbidden(err) {
+		logged = &f.forbidden
+	}
+	if !*logged && !protocol.Interrupted.Is(err) && !errors.Is(err, context.Canceled) {
+		*logged = true
+		klog.ErrorS(err, message)
+	}
 }
 
 // signal wakes all who wait for something to happen again. Its zero value is ready for use.

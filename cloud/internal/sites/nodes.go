@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/klog/v2"
-
 	"github.com/metarelay/metarelay/cloud/internal/collection"
 	"github.com/metarelay/metarelay/cloud/internal/informer"
 	"github.com/metarelay/metarelay/internal/record"
@@ -27,8 +25,8 @@ type nodes struct {
 	advanced signal
 
 	// Owned by run's goroutine.
-	listed  map[string]record.Labels
-	failure string
+	listed   map[string]record.Labels
+	failures failures
 
 	mu      sync.Mutex
 	holders int
@@ -103,7 +101,7 @@ func (n *nodes) apply(step *informer.Step) {
 		n.listed[step.Record.Key] = step.Record.PackedLabels()
 	case informer.Synced:
 		n.replace(n.listed)
-		n.listed, n.failure = nil, ""
+		n.listed, n.failures = nil, failures{}
 	case informer.Changed:
 		n.relabel(step.Record.Key, step.Record.PackedLabels())
 	case informer.Deleted:
@@ -136,10 +134,7 @@ func (n *nodes) fail(err error) {
 	if isForbidden(err) && !n.known() {
 		n.replace(map[string]record.Labels{})
 	}
-	if !protocol.Interrupted.Is(err) && err.Error() != n.failure {
-		n.failure = err.Error()
-		klog.ErrorS(err, "Cannot follow Nodes, so changes of their labels have no effect on sites")
-	}
+	n.failures.log(err, "Cannot follow Nodes, so their labels may have no effect on sites")
 }
 
 // sitesOf returns the site of each of some nodes, at one moment.

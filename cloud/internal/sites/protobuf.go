@@ -19,11 +19,14 @@ import (
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
-const (
-	protobufMagic = "k8s\x00"
-	// itemsField is the same in every list.
-	itemsField = 2
-)
+const protobufMagic = "k8s\x00"
+
+func itemsField(list runtime.TypeMeta) protowire.Number {
+	if list.APIVersion == metav1.GroupName+"/v1beta1" {
+		return 1
+	}
+	return 2
+}
 
 type message interface {
 	Marshal() ([]byte, error)
@@ -66,7 +69,7 @@ func (f *Filter) protobuf(ctx context.Context, answer []byte) ([]byte, error) {
 	case kind == "Status":
 		return answer, nil
 	case isList:
-		envelope.Raw, err = f.protobufList(ctx, kind, envelope.Raw)
+		envelope.Raw, err = f.protobufList(ctx, kind, itemsField(envelope.TypeMeta), envelope.Raw)
 	default:
 		envelope.Raw, err = f.protobufObject(ctx, kind, envelope.Raw)
 	}
@@ -77,7 +80,7 @@ func (f *Filter) protobuf(ctx context.Context, answer []byte) ([]byte, error) {
 	return slices.Concat([]byte(protobufMagic), wrapped), err
 }
 
-func (f *Filter) protobufList(ctx context.Context, kind string, list []byte) (shown []byte, err error) {
+func (f *Filter) protobufList(ctx context.Context, kind string, items protowire.Number, list []byte) (shown []byte, err error) {
 	for len(list) > 0 {
 		number, wireType, size := protowire.ConsumeField(list)
 		if size < 0 {
@@ -85,7 +88,7 @@ func (f *Filter) protobufList(ctx context.Context, kind string, list []byte) (sh
 		}
 		field := list[:size]
 		list = list[size:]
-		if number != itemsField || wireType != protowire.BytesType {
+		if number != items || wireType != protowire.BytesType {
 			shown = append(shown, field...)
 			continue
 		}

@@ -77,12 +77,15 @@ type Ref struct {
 	uid     string
 	version uint64
 	stamp   stamp
+	// stampedOver is the version that the stamp replaced.
+	stampedOver string
 }
 
 // RefOf reads an object's JSON, of which it needs only the metadata.
 func (k Kind) RefOf(object []byte) Ref {
 	metadata := gjson.GetBytes(object, "metadata")
-	ref := Ref{uid: strings.Clone(metadata.Get("uid").Str), stamp: stampOf(metadata)}
+	ref := Ref{uid: strings.Clone(metadata.Get("uid").Str)}
+	ref.stamp, ref.stampedOver = stampOf(metadata)
 	name := metadata.Get("name").Str
 	if k == EndpointSlices {
 		name = metadata.Get("labels." + gjson.Escape(discoveryv1.LabelServiceName)).Str

@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/collection"
 	"github.com/metarelay/metarelay/cloud/internal/informer"
@@ -49,7 +48,7 @@ type services struct {
 	// confining counts the rules that confine. While there are any, releaseNodes is set.
 	confining    int
 	releaseNodes func()
-	failure      string
+	failures     failures
 
 	mu      sync.RWMutex
 	state   knowledge
@@ -112,7 +111,7 @@ func (s *services) replace(ctx context.Context, version uint64) {
 		return
 	}
 	s.update(version, func() { s.rules = s.listed })
-	s.listed, s.failure = nil, ""
+	s.listed, s.failures = nil, failures{}
 	s.count(confining - s.confining)
 	s.changed.fire()
 }
@@ -174,10 +173,7 @@ func (s *services) fail(err error) {
 		s.state = withheld
 		s.mu.Unlock()
 	}
-	if !protocol.Interrupted.Is(err) && err.Error() != s.failure {
-		s.failure = err.Error()
-		klog.ErrorS(err, "Cannot follow Services, so changes of their annotation have no effect", "annotation", topologyAnnotation, "namespace", s.collection.Namespace)
-	}
+	s.failures.log(err, "Cannot follow Services, so the annotation "+topologyAnnotation+" may have no effect")
 }
 
 func (s *services) ruleFor(key string) (r rule, exists bool) {

@@ -33,10 +33,10 @@ type stamp struct {
 	placement string
 }
 
-func stampOf(metadata gjson.Result) stamp {
+func stampOf(metadata gjson.Result) (s stamp, over string) {
 	value := metadata.Get("annotations." + gjson.Escape(stampAnnotation))
-	placement, _, _ := strings.Cut(value.Str, ".")
-	return stamp{present: value.Exists(), placement: strings.Clone(placement)}
+	placement, over, _ := strings.Cut(strings.Clone(value.Str), ".")
+	return stamp{present: value.Exists(), placement: placement}, over
 }
 
 func (s *Split) stamp() stamp {
@@ -51,6 +51,12 @@ func (r Ref) Stamped() bool { return r.stamp.present }
 
 // StampedFor says whether the object has the stamp that a result of Split calls for.
 func (r Ref) StampedFor(s *Split) bool { return r.stamp == s.stamp() }
+
+// Restamps says that an object has been given the stamp that it had. A replica does that if it learns of a change
+// after another has stamped it, and so has shown the old sites under the new version.
+func (r Ref) Restamps(before Ref) bool {
+	return r.stamp == before.stamp && r.stampedOver != before.stampedOver
+}
 
 // Stamp sees to it that an object has the right stamp, and a version above after. Several replicas may do so at once.
 // If the write fails, it also returns the object as it has read it.
