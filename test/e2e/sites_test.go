@@ -9,6 +9,7 @@ import (
 
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/test/internal/api"
+	"github.com/metarelay/metarelay/test/internal/relay"
 	"github.com/metarelay/metarelay/test/internal/shops"
 	"github.com/metarelay/metarelay/test/internal/simnode"
 	"github.com/metarelay/metarelay/test/internal/site"
@@ -25,9 +26,12 @@ func openShops(s *site.Site) shops.Shops {
 	return all
 }
 
+// ownCloud leaves other tests' objects alone, which a cloud for all namespaces would stamp.
+func ownCloud(s *site.Site) *relay.Cloud { return s.Cloud("--namespaces=" + s.Namespace) }
+
 func TestInformersFollowTheirSite(t *testing.T) {
 	plain := newSite(t)
-	cloud := plain.Cloud()
+	cloud := ownCloud(plain)
 	edge := plain.Edge(cloud, "a1")
 	s := openShops(plain)
 	s.SetEndpoints("orphan", "6@a1", "7@b1")
@@ -101,7 +105,7 @@ func forwarded(s shops.Shops, method, uri, accept string) *protocol.Request {
 
 func TestOtherSitesEndpointsNeverCrossTheLink(t *testing.T) {
 	plain := newSite(t)
-	node := plain.SimulatedNode(plain.Cloud(), "a1")
+	node := plain.SimulatedNode(ownCloud(plain), "a1")
 	s := openShops(plain)
 	// The apiserver compresses only a large answer.
 	s.Patch(s.Slices()+"/till", `{"metadata":{"annotations":{"filler":%q}}}`, strings.Repeat("x", 140<<10))
@@ -156,9 +160,19 @@ func TestOtherSitesEndpointsNeverCrossTheLink(t *testing.T) {
 	}
 }
 
+func TestForwardedWatchFollowsItsSiteWithoutAnyView(t *testing.T) {
+	plain := newSite(t)
+	node := plain.SimulatedNode(ownCloud(plain), "a1")
+	s := openShops(plain)
+	tap := openTap(node, forwarded(s, http.MethodGet, s.Slices()+"?watch=true", asProtobuf))
+	tap.await(s, "the first state", "1 2")
+	s.Move("b1", "a")
+	tap.await(s, "the new member of the site", "1 2 3")
+}
+
 func TestForwardedEndpointsReadAsTheApiserverWritesThem(t *testing.T) {
 	plain := newSite(t)
-	node := plain.SimulatedNode(plain.Cloud(), "a1")
+	node := plain.SimulatedNode(ownCloud(plain), "a1")
 	s := openShops(plain)
 	own := []string{"1@a1", "2@a2", "6@a1", "7@a2"}
 	s.SetEndpoints("till", append(own, "3@b1")...)
@@ -196,7 +210,7 @@ func TestForwardedEndpointsReadAsTheApiserverWritesThem(t *testing.T) {
 
 func TestConfinedEndpointsAreNotWrittenThroughANode(t *testing.T) {
 	plain := newSite(t)
-	edge := plain.Edge(plain.Cloud(), "a1")
+	edge := plain.Edge(ownCloud(plain), "a1")
 	s := openShops(plain)
 	s.SetEndpoints("free", "6@a1", "7@b1")
 	for _, collection := range []string{s.Slices(), s.Path("endpoints")} {
