@@ -62,6 +62,7 @@ func TestInformersFollowTheirSite(t *testing.T) {
 	s.Delete(s.Path("services/till"))
 	s.Until("the slice to show only the node's own endpoints", func() bool { return shops.Addresses(s.Get(edge.API, s.Slices()+"/till").Body) == "" })
 	s.AwaitMetric(edge.Admin, 0, "metarelay_edge_restores_total")
+	s.Must(cloud.Stop())
 }
 
 // tap is all that one stream of a node has brought, unpacked.
