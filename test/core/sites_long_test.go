@@ -127,6 +127,29 @@ func TestInformersFollowTheirSitesThroughFailoversAndOutages(t *testing.T) {
 	}
 }
 
+func TestInformersGetAChangeThatNoCloudHasSeen(t *testing.T) {
+	plain := newSite(t)
+	cloud := newCloud(plain)
+	edge := plain.Edge(cloud, "a1")
+	s := openShops(plain)
+	informed := s.Inform(edge.API)
+	informed.Await("till", "1 2")
+	for _, step := range []struct {
+		change func()
+		want   string
+	}{
+		{func() { s.Move("a1", "b") }, "1 3"},
+		{func() { s.Annotate("till", "null") }, "1 2 3"},
+		{func() { s.Annotate("till", `"`+shops.Label+`"`) }, "1 3"},
+	} {
+		cloud.Kill()
+		step.change()
+		s.Start(cloud.Process)
+		informed.Await("till", step.want)
+	}
+	s.AwaitMetric(edge.Admin, 0, "metarelay_edge_restores_total")
+}
+
 func TestOtherSitesChangesCostTheLinkNextToNothing(t *testing.T) {
 	plain := newSite(t)
 	first, second := newCloud(plain), newCloud(plain)

@@ -62,7 +62,7 @@ func (n *nodes) known() bool {
 func (n *nodes) await(ctx context.Context) error { return n.advanced.until(ctx, n.known) }
 
 func (n *nodes) run(ctx context.Context) {
-	for n.advanced.until(ctx, n.held) == nil {
+	for n.advanced.until(ctx, n.held) == nil && ctx.Err() == nil {
 		following, stop := context.WithCancel(ctx)
 		var running sync.WaitGroup
 		running.Go(func() { follow(following, n.collection, n.apply) })

@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
@@ -111,13 +112,22 @@ func (s Shops) Inform(c api.Client) *Informed {
 	config.ContentType = runtime.ContentTypeProtobuf
 	factory := informers.NewSharedInformerFactoryWithOptions(kubernetes.NewForConfigOrDie(config), 0, informers.WithNamespace(s.Namespace))
 	for _, informer := range []cache.SharedIndexInformer{factory.Discovery().V1().EndpointSlices().Informer(), factory.Core().V1().Endpoints().Informer()} {
-		_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: i.note, UpdateFunc: func(_, next any) { i.note(next) }})
+		_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: i.note, UpdateFunc: i.noteUpdate})
 		s.Must(err)
 	}
 	ctx, stop := context.WithCancel(s.T.Context())
 	factory.Start(ctx.Done())
 	s.T.Cleanup(func() { stop(); factory.Shutdown() })
 	return i
+}
+
+// noteUpdate takes an unchanged version for a resync. An informer passes that on to a handler only at times.
+func (i *Informed) noteUpdate(old, next any) {
+	before, _ := meta.Accessor(old)
+	after, _ := meta.Accessor(next)
+	if before.GetResourceVersion() != after.GetResourceVersion() {
+		i.note(next)
+	}
 }
 
 func (i *Informed) note(object any) {
