@@ -312,12 +312,13 @@ func TestNodesAreReadOnlyForAnAnnotationAndOnlyAsMetadata(t *testing.T) {
 	}
 	s.Annotate("till", `"`+shops.Label+`"`)
 	informed.Await("till", "1 2")
+	stamps := writes.Load()
 	for i := range 5 {
 		s.SetEndpoints("till", fmt.Sprint(i+4, "@a1"), "3@b1")
 		informed.Await("till", fmt.Sprint(i+4))
 	}
-	if reads.Load() == 0 || whole.Load() != 0 || writes.Load() != 2 {
-		t.Errorf("the cloud has made %d calls for Nodes, %d of them for whole ones, and %d writes for two objects", reads.Load(), whole.Load(), writes.Load())
+	if reads.Load() == 0 || whole.Load() != 0 || stamps == 0 || writes.Load() != stamps {
+		t.Errorf("the cloud has made %d calls for Nodes, %d of them for whole ones, %d writes for the annotation and %d after", reads.Load(), whole.Load(), stamps, writes.Load()-stamps)
 	}
 }
 

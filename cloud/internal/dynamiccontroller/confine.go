@@ -156,7 +156,7 @@ func (c *confiner) listed(e *entry) {
 	}
 }
 
-// written leaves a stamp that is out of date only because endpoints have moved. Otherwise each write of a controller would cost another.
+// written sees to the stamp of an object that an event has brought.
 func (c *confiner) written(e *event) {
 	switch {
 	case e.new == nil || e.new.siting == nil || e.new.siting.ref.StampedFor(e.new.split()):
@@ -165,7 +165,7 @@ func (c *confiner) written(e *event) {
 	case c.topology.Outdated(e.old.siting.ref, e.old.split()):
 		// The sites have just changed. A forwarded watch may have had this event before they did.
 		c.stamper.now(stampOrder{key: e.new.key})
-	case !e.new.siting.ref.Stamped():
+	default:
 		c.stamper.later(stampOrder{key: e.new.key})
 	}
 }

@@ -14,7 +14,8 @@ const (
 	stampsAtOnce = 4
 	// A stamp that fails is tried again after a pause, which doubles between these.
 	firstStampRetry, lastStampRetry = 250 * time.Millisecond, time.Minute
-	// restampAfter keeps the cloud from a race with a writer who takes every stamp away.
+	// A stamp that is wrong only because endpoints have moved, or somebody has taken it away, waits for restampAfter.
+	// Otherwise each write of a controller would cost another.
 	restampAfter = time.Minute
 )
 

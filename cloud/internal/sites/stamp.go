@@ -46,9 +46,6 @@ func (s *Split) stamp() stamp {
 	return stamp{present: true, placement: fmt.Sprintf("%x", s.placement.digest.Hash())}
 }
 
-// Stamped says whether the object has any stamp.
-func (r Ref) Stamped() bool { return r.stamp.present }
-
 // StampedFor says whether the object has the stamp that a result of Split calls for.
 func (r Ref) StampedFor(s *Split) bool { return r.stamp == s.stamp() }
 
