@@ -76,13 +76,13 @@ func TestEdgeDaemonSetIsUpgradedWithANodeOffline(t *testing.T) {
 			c.Must(c.Helm("upgrade", "metarelay", "deploy/chart", "--reuse-values", "--set="+values))
 		}
 		upgrade("edge.enabled=true,edge.cloud={" + realnode.CloudName + "}")
-		c.AwaitRollout(c.SystemNamespace(), "daemonset/metarelay-edge")
+		const edges, newRequest = "app.kubernetes.io/component=edge", "11m"
 		shops := shopsOf(c)
 		for _, s := range shops {
 			s.AwaitLink(s.node, true)
+			s.Await("the edge's pod", func() error { return expectReady(s.pods(edges)) })
 		}
 
-		const edges, newRequest = "app.kubernetes.io/component=edge", "11m"
 		offline := shops[0]
 		offline.cut()
 		c.Await("the cluster to miss the node", func() error { return site.Expect(!isReady(offline.pods(edges)[0]), "its edge is ready") })

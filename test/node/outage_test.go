@@ -40,7 +40,7 @@ func randomOutage(random *mathrand.Rand, rollout bool) outage {
 }
 
 func testOutage(s shop, o outage) {
-	s.T.Logf("%+v", o)
+	s.T.Logf("rollout: %t; the link is cut after %s, and the power %s later", o.rollout, o.untilCut, o.untilPowerCut)
 	staying := s.pods("")
 	if o.rollout {
 		staying = s.pods("app!=" + web)
