@@ -3,8 +3,6 @@
 package node
 
 import (
-	"crypto/tls"
-	"errors"
 	"strings"
 	"time"
 
@@ -102,20 +100,3 @@ func (s shop) awaitRenewal() {
 	})
 }
 
-func testCertificateRotation(s shop) {
-	const pki = "/var/lib/kubelet/pki/"
-	s.fence()
-	aged, err := s.Plane.AgedNodeCertificate(s.Name)
-	s.Must(errors.Join(err, s.node.WriteFile(pki+"aged.pem", aged, 0o600)))
-	s.shell("ln -sf " + pki + "aged.pem " + pki + "kubelet-client-current.pem; systemctl restart kubelet")
-	s.Await("a new certificate", func() error {
-		text := []byte(s.shell("cat " + pki + "kubelet-client-current.pem"))
-		pair, err := tls.X509KeyPair(text, text)
-		if err != nil {
-			return err
-		}
-		return site.Expect(pair.Leaf.NotAfter.After(time.Now().AddDate(0, 6, 0)), "the kubelet's ends at %s", pair.Leaf.NotAfter)
-	})
-	// The kubelet closes its connections when it has rotated.
-	s.awaitRenewal()
-}

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/metarelay/metarelay/test/internal/api"
+	"github.com/metarelay/metarelay/test/internal/realnode"
 	"github.com/metarelay/metarelay/test/internal/realnode/probe"
 	"github.com/metarelay/metarelay/test/internal/site"
 )
@@ -73,6 +74,9 @@ func testOfflineEndpointsAndEvents(s shop) {
 	unready.until = time.Now()
 
 	reviveSecond := s.tell(second.Name, probe.DeadSuffix)
+	s.awaitServedBy(dns, first)
+	// The stored slices have both as ready.
+	s.shell("systemctl kill --signal=KILL " + realnode.EdgeUnit + "; systemctl restart " + realnode.EdgeUnit)
 	s.awaitServedBy(dns, first)
 	reviveSecond()
 

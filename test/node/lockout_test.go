@@ -60,6 +60,7 @@ func testCloudRestart(c *realnode.Cluster) {
 }
 
 func TestEdgeDaemonSetIsUpgradedWithANodeOffline(t *testing.T) {
+	t.Parallel()
 	realnode.Run(t, func(sandbox *realnode.Sandbox) {
 		c := sandbox.StartCluster(realnode.Options{Shops: []string{"shop-a", "shop-b", "shop-c"}})
 		c.InstallCloud()

@@ -39,7 +39,7 @@ func randomOutage(random *mathrand.Rand, rollout bool) outage {
 	return outage{rollout, within(6 * time.Second), within(15 * time.Second), within(10 * time.Second)}
 }
 
-func testOutage(s shop, o outage) {
+func (o outage) test(s shop) {
 	s.T.Logf("rollout: %t; the link is cut after %s, and the power %s later", o.rollout, o.untilCut, o.untilPowerCut)
 	staying := s.pods("")
 	if o.rollout {
@@ -48,14 +48,15 @@ func testOutage(s shop, o outage) {
 	}
 	time.Sleep(o.untilCut)
 	s.cut()
+	if o.rollout {
+		status := s.Get(s.Cluster.Cluster, s.deploymentPath(web)).Get("status")
+		s.T.Logf("%d of %d pods are new, and %d available", status.Get("updatedReplicas").Int(), status.Get("replicas").Int(), status.Get("availableReplicas").Int())
+	}
 	time.Sleep(o.untilPowerCut)
 	booted := s.cyclePower()
 	ran := s.podsThatRan(booted)
 
 	back := s.awaitBack(ran, booted)
-	if back.Sub(booted) > promisedBoot {
-		s.T.Errorf("the pods were back only %s after the boot", back.Sub(booted))
-	}
 	s.expectVolumes(s.nameOf(till))
 	write := probe.Request{Method: http.MethodPost, Path: s.Path("configmaps"), Body: `{"metadata":{"generateName":"sale-"}}`}
 	s.expectCode(s.nameOf(clerk), write, http.StatusServiceUnavailable)
@@ -78,6 +79,18 @@ func testOutage(s shop, o outage) {
 	s.expectStayed(slices.DeleteFunc(ran, func(pod corev1.Pod) bool { return o.rollout && pod.Labels["app"] == web }))
 	s.T.Logf("booted at %s; back after %.1f s; mended at %s; caught up after %.1f s; %d calls",
 		clock(booted), back.Sub(booted).Seconds(), clock(mended), rejoined.Sub(mended).Seconds(), len(calls))
+}
+
+// testOutageWithPowerOn has no boot to excuse a failure.
+func testOutageWithPowerOn(s shop) {
+	began, staying := time.Now(), s.pods("")
+	s.cut()
+	s.awaitEvictionTime()
+	s.mend()
+	s.awaitRejoin()
+	time.Sleep(aftermath)
+	s.expectUndisturbed(began, till)
+	s.expectStayed(staying)
 }
 
 func names(pods []corev1.Pod) (names []string) {
@@ -108,7 +121,11 @@ func (s shop) awaitBack(pods []corev1.Pod, booted time.Time) time.Time {
 			s.T.Errorf("%s has the UID %s, and had %s", pod.Name, uid, pod.UID)
 		}
 	}
-	return slices.MaxFunc(append(times, s.awaitSuccess(s.nameOf(till), booted)), time.Time.Compare)
+	back := slices.MaxFunc(append(times, s.awaitSuccess(s.nameOf(till), booted)), time.Time.Compare)
+	if back.Sub(booted) > promisedBoot {
+		s.T.Errorf("the pods were back only %s after the boot", back.Sub(booted))
+	}
+	return back
 }
 
 func (s shop) expectVolumes(pod string) {

@@ -31,6 +31,7 @@ const (
 
 // The apiserver goes first, to tell a fault of the edge from one of the test or the node.
 func TestKubectlReachesAPod(t *testing.T) {
+	t.Parallel()
 	realnode.Run(t, func(sandbox *realnode.Sandbox) {
 		audit := newAuditLog(t)
 		c := sandbox.StartCluster(realnode.Options{Shops: []string{"shop"}, APIServerFlags: audit.flags()})

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"strings"
 	"testing"
 
 	"github.com/metarelay/metarelay/test/internal/realnode"
@@ -30,23 +29,18 @@ func TestWholeNode(t *testing.T) {
 		c.InstallEdges()
 		attach(c)
 		a, b := c.Shops[0], c.Shops[1]
-		// The first outage comes early, while the pods from before the move have never been restarted.
-		together(t, c, "pods", each(c, "reach the edge", testUnmodifiedPods)...)
-		together(t, c, "first outage", each(c, "", func(s shop) { testOutage(s, outage{}) })...)
-		together(t, c, "callers",
-			part{"rights", a, func(s shop) { testRights(s, shopOf(s.T, c, b)) }},
-			part{"opt-out", b, testOptOut})
-		together(t, c, "sites", part{"follow labels", a, func(s shop) { testSites(s, shopOf(s.T, c, b)) }})
-		together(t, c, "apart",
-			part{"endpoints and Events offline", a, testOfflineEndpointsAndEvents},
-			part{"no lock-out and a new certificate", b, func(s shop) { testNoLockOut(s); testCertificateRotation(s) }})
+		together(t, c, "pods", part{a.Name, a, testUnmodifiedPods}, part{b.Name, b, testUnmodifiedPods})
+		// This comes early, while the pods from before the move have never been restarted.
+		together(t, c, "first outage", part{"power cut", a, outage{}.test}, part{"power on", b, testOutageWithPowerOn})
+		together(t, c, "callers", part{"rights", a, func(s shop) { testRights(s, shopOf(s.T, c, b)) }}, part{"opt-out", b, testOptOut})
+		t.Run("sites", func(t *testing.T) { testSites(shopOf(t, c, a), shopOf(t, c, b)) })
+		together(t, c, "restarts", part{"edge", a, testNoLockOut}, part{"kubelet", b, testCertificateRotation})
+		together(t, c, "offline", part{"endpoints and Events", a, testOfflineEndpointsAndEvents}, part{"expired certificate", b, testBootWithAnExpiredCertificate})
 		t.Run("cloud restart", func(t *testing.T) { testCloudRestart(c.For(t)) })
-		for round := range *rounds {
-			together(t, c, fmt.Sprintf("seed %d round %d", *seed, round+1), each(c, "", func(s shop) {
-				// One shop has a rollout in the odd rounds, and the other in the even ones.
-				turn := round*len(c.Shops) + map[*realnode.Node]int{a: 0, b: 1}[s.node]
-				testOutage(s, randomOutage(rand.New(rand.NewPCG(*seed, uint64(turn))), (turn+round)%2 == 0))
-			})...)
+		random := rand.New(rand.NewPCG(*seed, 0))
+		for round := 1; round <= *rounds; round++ {
+			odd := round%2 == 1
+			together(t, c, fmt.Sprintf("seed %d round %d", *seed, round), part{a.Name, a, randomOutage(random, odd).test}, part{b.Name, b, randomOutage(random, !odd).test})
 		}
 		together(t, c, "leaving", part{"detach", a, testDetach}, part{"drain and evict", b, testDeletionUnderAutonomy})
 	})
@@ -59,18 +53,11 @@ type part struct {
 	test func(shop)
 }
 
-func each(c *realnode.Cluster, name string, test func(shop)) (parts []part) {
-	for _, n := range c.Shops {
-		parts = append(parts, part{fmt.Sprint(n.Name, " ", name), n, test})
-	}
-	return parts
-}
-
 // together runs tests at the same time, since most of what they do is to wait.
 func together(t *testing.T, c *realnode.Cluster, name string, parts ...part) {
 	t.Run(name, func(t *testing.T) {
 		for _, p := range parts {
-			t.Run(strings.TrimSpace(p.name), func(t *testing.T) {
+			t.Run(p.name, func(t *testing.T) {
 				t.Parallel()
 				p.test(shopOf(t, c, p.node))
 			})

@@ -80,11 +80,11 @@ func (s shop) createPod(w workload) {
 	s.Do(s.Cluster.Cluster, http.MethodPost, s.Path("pods"), string(body))
 }
 
-// createDeployment makes one of two pods, which a rollout replaces one by one.
+// createDeployment makes one of two pods, which a rollout replaces one by one, slowly enough for a cut to fall within it.
 func (s shop) createDeployment(w workload) {
 	s.T.Helper()
 	body, err := json.Marshal(appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: s.nameOf(w.app)}, Spec: appsv1.DeploymentSpec{
-		Replicas: new(int32(2)), Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": w.app, "shop": s.Name}}, Template: s.template(w),
+		Replicas: new(int32(2)), MinReadySeconds: 2, Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": w.app, "shop": s.Name}}, Template: s.template(w),
 	}})
 	s.Must(err)
 	s.Do(s.Cluster.Cluster, http.MethodPost, "/apis/apps/v1/namespaces/"+s.Namespace+"/deployments", string(body))

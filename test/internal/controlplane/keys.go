@@ -50,12 +50,12 @@ func (p *Plane) ClientCertificate(file, user string, groups ...string) (certFile
 	return p.path(file + ".crt"), p.path(file + ".key"), err
 }
 
-// AgedNodeCertificate returns a kubelet's certificate and key, as PEM, in the last day of their year.
-func (p *Plane) AgedNodeCertificate(node string) ([]byte, error) {
-	file := "aged-" + node
+// NodeCertificate returns a kubelet's certificate and key, as PEM, for the year before some time.
+func (p *Plane) NodeCertificate(node string, end time.Time) ([]byte, error) {
+	file := "kubelet-" + node
 	if err := p.issue(file, &x509.Certificate{
 		Subject: pkix.Name{CommonName: "system:node:" + node, Organization: []string{"system:nodes"}}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-		NotBefore: time.Now().AddDate(-1, 0, 1), NotAfter: time.Now().AddDate(0, 0, 1),
+		NotBefore: end.AddDate(-1, 0, 0), NotAfter: end,
 	}); err != nil {
 		return nil, err
 	}
