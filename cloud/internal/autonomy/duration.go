@@ -21,13 +21,13 @@ func parseDuration(text string) (time.Duration, error) {
 	case rest == "":
 		rest = "0"
 	}
-	count, badDays := strconv.ParseUint(days, 10, 64)
+	count, badDays := strconv.ParseInt(days, 10, 64)
 	duration, badRest := time.ParseDuration(rest)
-	if badDays != nil || badRest != nil || duration < 0 {
+	if badDays != nil || badRest != nil || count < 0 || duration < 0 {
 		return 0, errNoDuration
 	}
-	if count > uint64((math.MaxInt64-duration)/day) {
+	if count > int64((math.MaxInt64-duration)/day) {
 		return 0, errors.New("it is longer than 292 years")
 	}
-	return time.Duration(count)*day + duration, nil //nolint:gosec // it fits
+	return time.Duration(count)*day + duration, nil
 }

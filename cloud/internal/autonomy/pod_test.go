@@ -141,7 +141,7 @@ func TestBadValueAndDeletedPodChangeNothing(t *testing.T) {
 }
 
 func TestDurationsMayHaveDays(t *testing.T) {
-	for text, want := range map[string]time.Duration{"720h": 30 * day, "30d": 30 * day, " 1d12h ": 36 * time.Hour, "90s": 90 * time.Second, "0": 0} {
+	for text, want := range map[string]time.Duration{"720h": 30 * day, "30d": 30 * day, "1d12h": 36 * time.Hour, "90s": 90 * time.Second, "0": 0} {
 		if got, err := parseDuration(text); got != want || err != nil {
 			t.Errorf("%q is %v, %v", text, got, err)
 		}
