@@ -99,4 +99,3 @@ func (s shop) awaitRenewal() {
 		return site.Expect(renewed.After(since), "it last did at %s", clock(renewed))
 	})
 }
-

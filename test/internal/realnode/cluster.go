@@ -27,8 +27,10 @@ import (
 const (
 	// Patience is how long a test waits for nodes. A kubelet that fails at something may leave it for two minutes.
 	Patience = 3 * time.Minute
-	// GracePeriod is how long a node may be silent until it is unreachable, and Toleration how long its pods then stay.
-	GracePeriod, Toleration = 30 * time.Second, 15 * time.Second
+	// gracePeriod is how long a node may be silent until it is unreachable.
+	gracePeriod = 30 * time.Second
+	// Toleration is how long the pods of an unreachable node stay, by default.
+	Toleration = 15 * time.Second
 	// SiteLabel has the name of a Node's site, which is the Node's own.
 	SiteLabel = "example.com/site"
 )
@@ -105,7 +107,7 @@ func startControlPlane(t *testing.T, apiserverFlags []string) *Cluster {
 	t.Cleanup(plane.Stop)
 	manager, err := plane.AllControllers(t.Context())
 	must(t, err)
-	manager.Args = append(manager.Args, "--node-monitor-grace-period="+GracePeriod.String(), "--node-monitor-period=2s", "--node-eviction-rate=10")
+	manager.Args = append(manager.Args, "--node-monitor-grace-period="+gracePeriod.String(), "--node-monitor-period=2s", "--node-eviction-rate=10")
 	scheduler, err := plane.Scheduler(t.Context())
 	must(t, err)
 	for _, p := range []*process.Process{manager, scheduler} {
