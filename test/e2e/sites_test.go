@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"bytes"
+	"maps"
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -169,6 +171,30 @@ func TestForwardedWatchFollowsItsSiteWithoutAnyView(t *testing.T) {
 	tap.await(s, "the first state", "1 2")
 	s.Move("b1", "a")
 	tap.await(s, "the new member of the site", "1 2 3")
+}
+
+func TestForwardedWebSocketWatchEndsWhenAServiceIsConfined(t *testing.T) {
+	s := shops.Shops{Site: newSite(t)}
+	node := s.SimulatedNode(ownCloud(s.Site), "a1")
+	request := forwarded(s, http.MethodGet, s.Slices()+"?watch=true", "application/json")
+	request.Upgrade = "websocket"
+	maps.Copy(request.Header, http.Header{"Sec-Websocket-Version": {"13"}, "Sec-Websocket-Key": {"AAAAAAAAAAAAAAAAAAAAAA=="}, "Origin": {"http://localhost"}})
+	var status atomic.Int64
+	var ended atomic.Bool
+	node.Open(protocol.Encode(request), func(_ uint64, encoded protocol.Encoded) {
+		switch frame, _ := protocol.Decode(encoded, protocol.MaxDownstream); f := frame.(type) {
+		case *protocol.Response:
+			status.Store(int64(f.Status))
+		case *protocol.Refusal:
+			ended.Store(strings.Contains(f.Message, "confined to sites"))
+		}
+	})
+	s.Until("the switch of protocols", func() bool { return status.Load() == http.StatusSwitchingProtocols })
+	s.Service("till")
+	s.Until("the watch to end", ended.Load)
+	answer, err := node.Request(t.Context(), request)
+	s.Must(err)
+	s.ExpectStatus(answer, http.StatusBadRequest, "watch over HTTP")
 }
 
 func TestForwardedEndpointsReadAsTheApiserverWritesThem(t *testing.T) {

@@ -85,9 +85,9 @@ func (f *Forwarder) Forward(s *exchange.Stream, asked *protocol.Request) error {
 	if err != nil {
 		return answerWith(s, apierrors.NewServiceUnavailable("metarelay-cloud cannot act as this node yet: "+err.Error()))
 	}
-	confinement, err := f.confiner.prepare(s.Context(), s.Node, outgoing, info)
-	if err != nil {
-		return answerWith(s, apierrors.NewServiceUnavailable("metarelay-cloud cannot relay endpoints for now: "+err.Error()))
+	confinement, refusal := f.confiner.prepare(s, outgoing, info)
+	if refusal != nil {
+		return answerWith(s, refusal)
 	}
 	b, refusal := f.uploads.attach(s, asked)
 	if refusal != nil {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/metarelay/metarelay/cloud/internal/collection"
 	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
+	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/cloud/internal/sites"
 	"github.com/metarelay/metarelay/internal/limit"
 )
@@ -53,8 +54,8 @@ type confinement struct {
 }
 
 // prepare changes a request so that its answer can be filtered. It returns nil if that needs no filter.
-// A watch always does, since a Service may be annotated while it runs. ctx must last as long as the answer.
-func (c *confiner) prepare(ctx context.Context, node string, outgoing *http.Request, info *request.RequestInfo) (*confinement, error) {
+// A watch always does, since a Service may be annotated while it runs.
+func (c *confiner) prepare(s *exchange.Stream, outgoing *http.Request, info *request.RequestInfo) (*confinement, *apierrors.StatusError) {
 	if info == nil || info.Subresource != "" || outgoing.Method == http.MethodHead {
 		return nil, nil
 	}
@@ -63,25 +64,43 @@ func (c *confiner) prepare(ctx context.Context, node string, outgoing *http.Requ
 	if kind == sites.Other {
 		return nil, nil
 	}
-	if err := c.topology.AwaitNamespace(ctx, info.Namespace); err != nil {
-		return nil, err
+	if err := c.topology.AwaitNamespace(s.Context(), info.Namespace); err != nil {
+		return nil, apierrors.NewServiceUnavailable(err.Error())
+	}
+	if info.Verb == "watch" && outgoing.Header.Get("Upgrade") != "" {
+		return nil, c.admitSocket(s)
 	}
 	if info.Verb != "watch" && !c.topology.InUse() {
 		return nil, nil
 	}
-	plan := &confinement{confiner: c, info: info, gvr: gvr, filter: sites.Filter{Topology: c.topology, Kind: kind, Node: node}}
+	plan := &confinement{confiner: c, info: info, gvr: gvr, filter: sites.Filter{Topology: c.topology, Kind: kind, Node: s.Node}}
 	if info.Verb == "update" || info.Verb == "patch" {
 		var err error
-		if plan.refused, err = c.topology.Confined(ctx, collection.Target{GVR: gvr, Namespace: info.Namespace}, info.Name); err != nil {
-			return nil, errors.New("the cloud cannot read whether the object is confined to sites")
+		if plan.refused, err = c.topology.Confined(s.Context(), collection.Target{GVR: gvr, Namespace: info.Namespace}, info.Name); err != nil {
+			return nil, apierrors.NewServiceUnavailable("metarelay-cloud cannot read whether the object is confined to sites")
 		}
 	}
 	plan.adapt(outgoing)
 	return plan, nil
 }
 
+const noSockets = "metarelay-cloud forwards no watch of endpoints over a WebSocket while a Service is confined to sites: watch over HTTP"
+
+// admitSocket lets a watch whose messages cannot be filtered run for as long as no Service has a rule.
+func (c *confiner) admitSocket(s *exchange.Stream) *apierrors.StatusError {
+	if c.topology.InUse() {
+		return apierrors.NewBadRequest(noSockets)
+	}
+	go func() {
+		if c.topology.AwaitUse(s.Context()) == nil {
+			s.Refuse(errors.New(noSockets))
+		}
+	}()
+	return nil
+}
+
 func (c *confinement) adapt(outgoing *http.Request) {
-	// The link compresses, and a watch can do without a WebSocket, whose messages could not be filtered.
+	// The answer must come in plain HTTP. The link compresses it anyway.
 	for _, name := range []string{"Accept-Encoding", "Upgrade", "Connection"} {
 		outgoing.Header.Del(name)
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // ErrUnknown means that no endpoints can be shown for now.
-var ErrUnknown = errors.New("the cloud does not know the Services and Nodes yet, which tell what a node may see of endpoints")
+var ErrUnknown = errors.New("metarelay-cloud does not know the Services and Nodes yet, which tell what a node may see of endpoints")
 
 // Topology is the Services' rules and the nodes' sites. It follows the Services' metadata from the first
 // time that it is asked about endpoints, and the Nodes' while a Service has a rule.
@@ -96,6 +96,9 @@ func (t *Topology) Await(ctx context.Context, ref Ref) error {
 
 // InUse says whether some Service has a rule, or has had one of late.
 func (t *Topology) InUse() bool { return t.nodes.known() }
+
+// AwaitUse waits for InUse, which comes before the first rule has an effect.
+func (t *Topology) AwaitUse(ctx context.Context) error { return t.nodes.await(ctx) }
 
 // Changed is closed when a rule or a site may have changed.
 func (t *Topology) Changed() <-chan struct{} { return t.changed.wait() }
