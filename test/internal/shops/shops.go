@@ -36,16 +36,19 @@ func (s Shops) Slices() string {
 // NodePath is that of a node's Node.
 func (s Shops) NodePath(node string) string { return "/api/v1/nodes/" + s.NodeName(node) }
 
+// unique keeps other tests' nodes out of a shop.
+func (s Shops) unique(shop string) string { return shop + "." + s.Namespace }
+
 // Node makes one. An edge of that name must have joined before.
 func (s Shops) Node(node, shop string) {
 	s.T.Helper()
-	s.Create("/api/v1/nodes", `{"metadata":{"name":%q,"labels":{%q:%q}}}`, s.NodeName(node), Label, shop)
+	s.Create("/api/v1/nodes", `{"metadata":{"name":%q,"labels":{%q:%q}}}`, s.NodeName(node), Label, s.unique(shop))
 }
 
 // Move puts a node into another shop.
 func (s Shops) Move(node, shop string) {
 	s.T.Helper()
-	s.Patch(s.NodePath(node), `{"metadata":{"labels":{%q:%q}}}`, Label, shop)
+	s.Patch(s.NodePath(node), `{"metadata":{"labels":{%q:%q}}}`, Label, s.unique(shop))
 }
 
 // Service makes one that is confined to shops.
