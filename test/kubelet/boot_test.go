@@ -28,9 +28,9 @@ func (n *node) withVolumes() (uid string, needed []string) {
 	n.ConfigMap("c")
 	n.Create("/api/v1/persistentvolumes", `{"metadata":{"name":%q},"spec":{"accessModes":["ReadWriteOnce"],"capacity":{"storage":"1"},"hostPath":{"path":"/p"},
 		"claimRef":{"namespace":%[1]q,"name":"p"}}}`, n.Namespace)
-	n.Create(n.Site.Path("persistentvolumeclaims"), `{"metadata":{"name":"p"},"spec":{"volumeName":%q,"accessModes":["ReadWriteOnce"],"resources":{"requests":{"storage":"1"}}}}`, n.Namespace)
+	n.Create(n.Path("persistentvolumeclaims"), `{"metadata":{"name":"p"},"spec":{"volumeName":%q,"accessModes":["ReadWriteOnce"],"resources":{"requests":{"storage":"1"}}}}`, n.Namespace)
 	uid = n.pod("till", "", volumes)
-	return uid, []string{n.Site.Path("secrets/s"), n.Site.Path("configmaps/c"), n.Site.Path("persistentvolumeclaims/p"), n.Site.Path("pods/till"), "/api/v1/nodes/" + n.Name}
+	return uid, []string{n.Path("secrets/s"), n.Path("configmaps/c"), n.Path("persistentvolumeclaims/p"), n.Path("pods/till"), "/api/v1/nodes/" + n.Name}
 }
 
 func TestTokenFromAnOfflineBootWorksThereAndWritesAfterTheRejoin(t *testing.T) {

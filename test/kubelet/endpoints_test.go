@@ -108,7 +108,7 @@ func (n *node) awaitSlices(c api.Client, want string) {
 const app = `"app":"till"`
 
 func (n *node) service() {
-	n.Create(n.Site.Path("services"), `{"metadata":{"name":"till"},"spec":{"selector":{%s},"ports":[{"port":80,"targetPort":"web"}]}}`, app)
+	n.Create(n.Path("services"), `{"metadata":{"name":"till"},"spec":{"selector":{%s},"ports":[{"port":80,"targetPort":"web"}]}}`, app)
 }
 
 func TestServicesFollowTheKubeletThroughAnOutageAndTheRejoin(t *testing.T) {

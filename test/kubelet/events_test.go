@@ -37,7 +37,7 @@ func (n *node) recorder() func(reason string) {
 func (n *node) awaitCounts(want string) {
 	n.T.Helper()
 	n.Eventually("the Events", func() error {
-		got := n.Get(n.Cluster, n.Site.Path("events?fieldSelector=source%3Dkubelet")).Get("items.#.[reason,count]").Raw
+		got := n.Get(n.Cluster, n.Path("events?fieldSelector=source%3Dkubelet")).Get("items.#.[reason,count]").Raw
 		return site.Expect(got == want, "they are %s, not %s", got, want)
 	})
 }

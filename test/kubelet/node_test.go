@@ -83,9 +83,9 @@ func (n *node) podAddress() string {
 // pod makes one on the node, with JSON members for its labels and its spec, and returns its UID when the kubelet has it.
 func (n *node) pod(name, labels, spec string) string {
 	n.T.Helper()
-	uid := n.Create(n.Site.Path("pods"), `{"metadata":{"name":%q,"labels":{%s}},"spec":{%s"nodeName":%q,
+	uid := n.Create(n.Path("pods"), `{"metadata":{"name":%q,"labels":{%s}},"spec":{%s"nodeName":%q,
 		"containers":[{"name":"c","image":"i","env":[{"name":"OWN","value":"1"}],"ports":[{"name":"web","containerPort":8080}]}]}}`, name, labels, spec, n.Name).Get("metadata.uid").Str
-	n.AwaitCode(n.kubelet, n.Site.Path("pods/"+name), http.StatusOK)
+	n.AwaitCode(n.kubelet, n.Path("pods/"+name), http.StatusOK)
 	n.Until("the kubelet to list the pod", func() bool { return strings.Contains(string(n.Get(n.kubelet, n.podsPath()).Body), uid) })
 	return uid
 }
@@ -93,14 +93,14 @@ func (n *node) pod(name, labels, spec string) string {
 // report patches a pod's status as a kubelet does.
 func (n *node) report(pod, address string, ready bool) api.Answer {
 	condition := map[bool]string{true: "True", false: "False"}[ready]
-	return n.kubelet.With("Content-Type", strategic).Do(n.T.Context(), http.MethodPatch, n.Site.Path("pods/"+pod+"/status"), fmt.Sprintf(
+	return n.kubelet.With("Content-Type", strategic).Do(n.T.Context(), http.MethodPatch, n.Path("pods/"+pod+"/status"), fmt.Sprintf(
 		`{"status":{"phase":"Running","podIP":%q,"podIPs":[{"$patch":"replace"},{"ip":%[1]q}],
 		"conditions":[{"type":"Ready","status":%[2]q},{"type":"ContainersReady","status":%[2]q}]}}`, address, condition))
 }
 
 // token asks for a pod's token, with JSON members for the request's spec.
 func (n *node) token(account, pod, uid, spec string) api.Answer {
-	return n.kubelet.Do(n.T.Context(), http.MethodPost, n.Site.Path("serviceaccounts/"+account+"/token"),
+	return n.kubelet.Do(n.T.Context(), http.MethodPost, n.Path("serviceaccounts/"+account+"/token"),
 		fmt.Sprintf(`{"spec":{%s"boundObjectRef":{"kind":"Pod","apiVersion":"v1","name":%q,"uid":%q}}}`, spec, pod, uid))
 }
 

@@ -29,8 +29,8 @@ const rootsVolume = `"volumes":[{"name":"ca","configMap":{"name":"kube-root-ca.c
 // mountedCA is what a pod on the node finds in its ca.crt.
 func (n *node) mountedCA() string {
 	n.pod("on-"+n.Name, "", rootsVolume)
-	n.AwaitCode(n.kubelet, n.Site.Path("configmaps/kube-root-ca.crt"), http.StatusOK)
-	return n.Get(n.kubelet, n.Site.Path("configmaps?fieldSelector=metadata.name%3Dkube-root-ca.crt")).Get(`items.0.data.ca\.crt`).Str
+	n.AwaitCode(n.kubelet, n.Path("configmaps/kube-root-ca.crt"), http.StatusOK)
+	return n.Get(n.kubelet, n.Path("configmaps?fieldSelector=metadata.name%3Dkube-root-ca.crt")).Get(`items.0.data.ca\.crt`).Str
 }
 
 func (n *node) handshake(ca, name string) error {

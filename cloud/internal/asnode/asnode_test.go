@@ -33,7 +33,7 @@ type signer struct {
 
 func withSigner(t *testing.T, test func(*testing.T, *signer)) {
 	bubble.Test(t, func(t *testing.T) {
-		client := fake.NewSimpleClientset() //nolint:staticcheck // its successor needs field managers
+		client := fake.NewSimpleClientset()
 		s := &signer{Cluster: &cluster.Cluster{Typed: client, Config: &rest.Config{}}, t: t}
 		client.PrependReactor("create", "selfsubjectaccessreviews", func(clienttesting.Action) (bool, runtime.Object, error) {
 			return true, &authorizationv1.SelfSubjectAccessReview{Status: authorizationv1.SubjectAccessReviewStatus{Allowed: s.impersonates.Load()}}, nil

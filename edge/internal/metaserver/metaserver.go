@@ -123,10 +123,12 @@ func (c *call) identify() error {
 		return apierrors.NewUnauthorized("Unauthorized: " + err.Error())
 	}
 	c.credential = authn.Credential{Token: token}
-	if c.Gate.Outage() != nil {
+	// The offline rules know a token of the node's as it is.
+	inOutage := func() bool { return c.Gate.Outage() != nil }
+	if inOutage() {
 		return nil
 	}
-	if err := c.exchange(); c.Gate.Outage() == nil {
+	if err := c.exchange(); err != nil && !inOutage() {
 		return err
 	}
 	return nil

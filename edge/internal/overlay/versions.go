@@ -32,7 +32,7 @@ func newVersions() *versions {
 	v := &versions{}
 	v.places, _ = lru.New[uint64, place](maxPlaces) // the size is valid
 	// An earlier process has given out far less than one for each microsecond.
-	v.last.Store(ownMark<<markShift | uint64(time.Now().UnixMicro())&(1<<markShift-1)) //nolint:gosec // any bits will do
+	v.last.Store(ownMark<<markShift | uint64(time.Now().UnixMicro())&(1<<markShift-1))
 	return v
 }
 

@@ -16,7 +16,7 @@ func dialed(conn *net.TCPConn) (address netip.AddrPort) {
 	}
 	_ = raw.Control(func(fd uintptr) { // it fails only for a closed connection
 		// That option's value has room for a sockaddr_in.
-		if value, err := unix.GetsockoptIPv6Mreq(int(fd), unix.IPPROTO_IP, unix.SO_ORIGINAL_DST); err == nil { //nolint:gosec // a descriptor
+		if value, err := unix.GetsockoptIPv6Mreq(int(fd), unix.IPPROTO_IP, unix.SO_ORIGINAL_DST); err == nil {
 			address = netip.AddrPortFrom(netip.AddrFrom4([4]byte(value.Multiaddr[4:8])), binary.BigEndian.Uint16(value.Multiaddr[2:4]))
 		}
 	})

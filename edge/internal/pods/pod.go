@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// OptOutLabel, with the value "false", keeps a pod's calls away from the edge.
+// OptOutLabel keeps a pod's calls away from the edge if its value is "false".
 const OptOutLabel = "metarelay.io/enabled"
 
 // Pod is what the node's jobs need to know of one of its pods. It never changes.

@@ -58,8 +58,9 @@ func (s *stored) put(pod string, spec authenticationv1.TokenRequestSpec, token s
 		return
 	}
 	left := func(c *satoken.Claims) int64 { return c.Expires - now.Unix() }
-	sameSigner := old != nil && strings.HasPrefix(string(s.tokens[key]), token[:strings.Index(token, ".")])
-	if sameSigner && left(old) > left(next)*9/10 {
+	// A token's header names the key that has signed it.
+	header, _, _ := strings.Cut(token, ".")
+	if old != nil && strings.HasPrefix(string(s.tokens[key]), header+".") && left(old) > left(next)*9/10 {
 		return
 	}
 	s.tokens[key] = []byte(token)
