@@ -22,7 +22,7 @@ import (
 	"github.com/metarelay/metarelay/test/internal/site"
 )
 
-// routes is what the handlers of a stock informer have been told. Those miss an update whose version has not changed.
+// routes is what the handlers of a stock informer have been told. Like kube-proxy's, they miss an update whose version has not changed.
 type routes struct {
 	*site.Site
 	// path leads to the addresses in an object.
@@ -48,7 +48,7 @@ func (n *node) follow(program, path string, pick func(informers.SharedInformerFa
 	brief := informers.WithTweakListOptions(func(o *metav1.ListOptions) { o.TimeoutSeconds = new(int64(2)) })
 	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(n.Namespace), brief)
 	r := &routes{Site: n.Site, path: path, byObject: map[string][]string{}}
-	_, err = pick(factory).AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: r.put, UpdateFunc: func(_, object any) { r.put(object) }})
+	_, err = pick(factory).AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: r.put, UpdateFunc: r.update})
 	n.Must(err)
 	factory.Start(n.T.Context().Done())
 	n.T.Cleanup(factory.Shutdown)
@@ -59,6 +59,14 @@ func (n *node) followSlices(program string) *routes {
 	return n.follow(program, readyInSlice, func(f informers.SharedInformerFactory) cache.SharedIndexInformer {
 		return f.Discovery().V1().EndpointSlices().Informer()
 	})
+}
+
+func (r *routes) update(old, object any) {
+	before, _ := old.(metav1.Object)
+	after, _ := object.(metav1.Object)
+	if before.GetResourceVersion() != after.GetResourceVersion() {
+		r.put(object)
+	}
 }
 
 func (r *routes) put(object any) {
