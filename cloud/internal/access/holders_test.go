@@ -22,6 +22,7 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/cloud/internal/reach"
+	"github.com/metarelay/metarelay/cloud/internal/sites"
 	"github.com/metarelay/metarelay/internal/satoken"
 	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/messagelayer"
@@ -67,7 +68,7 @@ func newFixture(t *testing.T) *fixture {
 	}
 	layer := messagelayer.New(rand.Text())
 	hub := messagelayer.NewInbox[exchange.Delivery](layer, "hub")
-	center := dynamiccontroller.NewHandlerCenter(kube, reach.Limits{}, hub.Send, 0, prometheus.NewRegistry())
+	center := dynamiccontroller.NewHandlerCenter(kube, reach.Limits{}, sites.New(kube, reach.Limits{}), hub.Send, 0, prometheus.NewRegistry())
 	f.Reviewer = NewReviewer(Options{Cluster: kube, Center: center, Key: func() []byte { return []byte("key") }, Registry: prometheus.NewRegistry()})
 	scope, _ := selector.Parse(services)
 	f.streams = exchange.New(hub.Send, func(s *exchange.Stream, opening protocol.Frame) error {
