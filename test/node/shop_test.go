@@ -126,19 +126,19 @@ func (s shop) lastStart(pod string) probe.Record {
 	return starts[len(starts)-1]
 }
 
-// awaitSuccess returns the time of the first call since some time that succeeded.
+// awaitSuccess returns when a call since some time first succeeded. That is its end: one that began too early may get through by a later SYN.
 func (s shop) awaitSuccess(pod string, since time.Time) (first time.Time) {
 	s.T.Helper()
 	s.Await("a call of "+pod+" to succeed", func() error {
 		failure := "it has made none"
 		for _, call := range s.records(pod, probe.Called, since) {
-			if call.Failure == "" {
-				first = call.Time
-				return nil
+			if call.Failure != "" {
+				failure = call.Failure
+			} else if first.IsZero() || call.Ended.Before(first) {
+				first = call.Ended
 			}
-			failure = call.Failure
 		}
-		return errors.New(failure)
+		return site.Expect(!first.IsZero(), "%s", failure)
 	})
 	return first
 }

@@ -148,7 +148,7 @@ func (p *pod) repeat(ctx context.Context, period time.Duration, call func(contex
 			defer cancel()
 			outcome := Record{Kind: Called, Time: time.Now()}
 			answer, err := call(ctx)
-			outcome.Answer = answer
+			outcome.Answer, outcome.Ended = answer, time.Now()
 			if err != nil {
 				outcome.Failure = err.Error()
 			}

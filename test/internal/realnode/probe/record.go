@@ -44,7 +44,8 @@ type Record struct {
 	Volumes             map[string]string `json:",omitempty"`
 
 	// These are for Called. Answer is the name of the pod that served, if it was a probe.
-	Answer, Failure string `json:",omitempty"`
+	Answer, Failure string    `json:",omitempty"`
+	Ended           time.Time `json:",omitzero"`
 }
 
 // Read returns a pod's records.
