@@ -173,3 +173,31 @@ func TestNodeHoldsWhatADNSThatHasNeverAskedWillRead(t *testing.T) {
 		s.Get(dns, uri)
 	}
 }
+
+// The kubelet reads what a container's variables name only when that starts, which may have been months ago.
+func TestNodeRemembersThatAnOptionalSecretOrConfigMapIsAbsent(t *testing.T) {
+	n := newNode(t, "--resync-period=200ms", "--view-idle-time=50ms")
+	s := n.Site
+	n.pod("till", "", `"initContainers":[{"name":"i","image":"i","envFrom":[{"secretRef":{"name":"s","optional":true}},{"configMapRef":{"name":"c","optional":true}}]}],`)
+	absent := []string{s.Path("secrets?fieldSelector=metadata.name%3Ds"), s.Path("configmaps?fieldSelector=metadata.name%3Dc")}
+	for _, uri := range absent {
+		s.AwaitCode(n.kubelet, uri, http.StatusOK)
+	}
+	// No pod needs these. Each is read later, and forgotten, so the others have had their time.
+	for i := range 2 {
+		unneeded := fmt.Sprint("/apis/storage.k8s.io/v1/csidrivers?fieldSelector=metadata.name%3Dnone", i)
+		s.Get(n.kubelet, unneeded)
+		s.Until("an empty view to be forgotten", func() bool { return !s.View(n.Edge, unneeded).Exists() })
+	}
+
+	n.powerCut()
+	for _, uri := range absent {
+		s.Get(n.kubelet, uri)
+	}
+
+	s.Mend(n.Edge)
+	s.Delete(s.Path("pods/till"))
+	for _, uri := range absent {
+		s.Until("the pin to end with the pod", func() bool { return !s.View(n.Edge, uri).Get("pinned").Bool() })
+	}
+}

@@ -84,7 +84,11 @@ func (v *view) unpin() {
 }
 
 // abandoned says that a view is empty, and has not been read for long. A full one may be read only at a boot, as a claim is.
+// So may the absence of a Secret or ConfigMap that is optional for a pod. The right to those ends with the pod, and the pin with it.
 func (v *view) abandoned() bool {
+	if resource := v.scope.GVR().GroupResource().String(); resource == "secrets" || resource == "configmaps" {
+		return false
+	}
 	stored := v.record()
 	return stored.Objects == 0 && v.peek().readers == 0 && time.Since(stored.UsedAt) > 2*v.catalog.options.ResyncPeriod
 }
