@@ -72,8 +72,13 @@ func (n *node) loadKubelet(up *uplink.Uplink) (*kubelet, error) {
 	if err != nil {
 		return nil, err
 	}
-	k.prefetcher = prefetch.New(n.NodeName, k.Client)
+	k.prefetcher = prefetch.New(n.NodeName, k.Client, k.Pods)
 	k.Issued = k.prefetcher.Issued
+	k.Lacking = func() error {
+		// Whoever asks is about to rely on it.
+		defer n.store.SyncSoon()
+		return k.prefetcher.Lacking()
+	}
 	k.reserved = reserved.Load(n.store, k.address.Addr())
 	k.passthrough = passthrough.New(passthrough.Options{
 		Store: n.store, Pods: k.Pods, Service: func(ctx context.Context) netip.AddrPort { return k.Overlays.ServiceAddress(ctx) },
@@ -147,5 +152,6 @@ func (k *kubelet) run(ctx context.Context) error {
 			return k.Pods.Run(ctx, k.Client, func() bool { return !contact.IsLost() })
 		},
 		func(ctx context.Context) error { return k.Events.Run(ctx, k.Client, contact.Await) },
+		func(ctx context.Context) error { return k.prefetcher.HoldNamed(ctx, contact.Await) },
 		func(ctx context.Context) error { return k.prefetcher.Run(ctx, contact.Await) })
 }

@@ -14,6 +14,9 @@ import (
 	"github.com/metarelay/metarelay/test/internal/site"
 )
 
+// preparedPath is what `kubelet attach` waits for.
+const preparedPath = "/metarelay/prepared"
+
 // A node gets a token only for a pod with a volume for it.
 const tokenVolume = `{"name":"t","projected":{"sources":[{"serviceAccountToken":{"path":"t"}},{"serviceAccountToken":{"path":"v","audience":"vault"}}]}}`
 
@@ -163,10 +166,15 @@ func TestNodeHoldsWhatADNSThatHasNeverAskedWillRead(t *testing.T) {
 	uid := s.Create(system+"pods", `{"metadata":{"name":"dns"},"spec":{"nodeName":%q,"serviceAccountName":"coredns",
 		"containers":[{"name":"c","image":"i"}],"volumes":[%s]}}`, n.Name, tokenVolume).Get("metadata.uid").Str
 	request := fmt.Sprintf(`{"spec":{"boundObjectRef":{"kind":"Pod","apiVersion":"v1","name":"dns","uid":%q}}}`, uid)
+	s.Patch(system+"pods/dns/status", `{"status":{"containerStatuses":[{"name":"c","containerID":"c://1","state":{"running":{}}}]}}`)
+	s.Eventually("the edge to miss what DNS reads", func() error {
+		answer := n.kubelet.Get(t.Context(), preparedPath)
+		return site.Expect(strings.Contains(answer.Get("message").Str, "kube-system/dns"), "got %s", answer)
+	})
 	s.Eventually("a token", func() error {
 		return n.kubelet.Do(t.Context(), http.MethodPost, system+"serviceaccounts/coredns/token", request).Err()
 	})
-	s.Until("the last view to be pinned", func() bool { return s.View(n.Edge, "/api/v1/namespaces").Get("pinned").Bool() })
+	s.AwaitCode(n.kubelet, preparedPath, http.StatusOK)
 	n.powerCut()
 	dns := n.API.As(s.Do(n.kubelet, http.MethodPost, system+"serviceaccounts/coredns/token", request).Get("status.token").Str)
 	for _, uri := range []string{"/api/v1/services", "/api/v1/namespaces", "/apis/discovery.k8s.io/v1/endpointslices"} {
@@ -200,4 +208,34 @@ func TestNodeRemembersThatAnOptionalSecretOrConfigMapIsAbsent(t *testing.T) {
 	for _, uri := range absent {
 		s.Until("the pin to end with the pod", func() bool { return !s.View(n.Edge, uri).Get("pinned").Bool() })
 	}
+}
+
+// A kubelet that runs on does not read these again.
+func TestNodeThatHasLostItsDatabaseHoldsAgainWhatIsReadOnlyAtAStart(t *testing.T) {
+	n := newNode(t)
+	s := n.Site
+	const csiNodes = "/apis/storage.k8s.io/v1/csinodes"
+	s.Create(csiNodes, `{"metadata":{"name":%q},"spec":{"drivers":[]}}`, n.Name)
+	s.Account("till")
+	n.withVolumes()
+	s.Secret("key")
+	n.pod("second", "", `"imagePullSecrets":[{"name":"absent"}],"initContainers":[{"name":"i","image":"i","envFrom":[{"secretRef":{"name":"key"}}]}],`)
+
+	n.Process.Kill()
+	files, err := filepath.Glob(filepath.Join(n.DataDir, "metarelay.db*"))
+	s.Must(err)
+	for _, file := range files {
+		s.Must(os.Remove(file))
+	}
+	s.Start(n.Process)
+	s.AwaitCode(n.kubelet, preparedPath, http.StatusOK)
+
+	n.powerCut()
+	for _, uri := range []string{s.Path("persistentvolumeclaims/p"), "/api/v1/persistentvolumes/" + s.Namespace, csiNodes + "/" + n.Name} {
+		s.Get(n.kubelet, uri)
+	}
+	const named = "?fieldSelector=metadata.name%3D"
+	s.ExpectNames(n.kubelet, s.Path("secrets"+named+"absent"), "")
+	s.ExpectNames(n.kubelet, s.Path("configmaps"+named+"c"), "c")
+	s.ExpectEvents(s.Watch(n.kubelet, s.Path("secrets"+named+"key")), "ADDED key")
 }

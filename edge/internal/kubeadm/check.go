@@ -19,12 +19,15 @@ import (
 	kubeconfig "k8s.io/client-go/tools/clientcmd/api/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/metarelay/metarelay/edge/internal/nodeca"
 	"github.com/metarelay/metarelay/internal/command"
 )
 
 const (
 	// servingWait lets the edge connect, and the cloud get a certificate for the node.
 	servingWait = 90 * time.Second
+	// preparedWait is for a full node on a slow link.
+	preparedWait = 10 * time.Minute
 	// maxAnswer is far above a node's pods.
 	maxAnswer = 32 << 20
 )
@@ -36,14 +39,18 @@ type caller struct {
 	user   string
 }
 
-func (n Node) awaitServing(ctx context.Context, file string) error {
+// check is one try of a caller's. final says that waiting will not help.
+type check func(c *caller, ctx context.Context) (final bool, err error)
+
+// await repeats a check as the kubelet of a kubeconfig, and returns its last failure.
+func (n Node) await(ctx context.Context, file string, patience time.Duration, try check) error {
 	c, err := n.readCaller(file)
 	if err != nil {
 		return err
 	}
 	var problem error
-	err = wait.PollUntilContextTimeout(ctx, time.Second/4, servingWait, true, func(ctx context.Context) (bool, error) {
-		final, err := c.try(ctx)
+	err = wait.PollUntilContextTimeout(ctx, time.Second/4, patience, true, func(ctx context.Context) (bool, error) {
+		final, err := try(c, ctx)
 		if ctx.Err() == nil {
 			problem = err
 		}
@@ -97,8 +104,8 @@ func (n Node) Prepare() error {
 	return os.Rename(n.path(CertificateFile), n.path(CertificateFile)+".expired")
 }
 
-// try makes the kubelet's first reads, and a request that only the apiserver answers. final says that waiting will not help.
-func (c *caller) try(ctx context.Context) (final bool, err error) {
+// served makes the kubelet's first reads, and a request that only the apiserver answers.
+func (c *caller) served(ctx context.Context) (final bool, err error) {
 	for _, request := range []struct{ method, uri, body string }{
 		{http.MethodPost, "/apis/authorization.k8s.io/v1/subjectaccessreviews", `{"spec":{"user":"nobody","nonResourceAttributes":{"verb":"get","path":"/"}}}`},
 		{http.MethodGet, c.podsPath(), ""},
@@ -110,6 +117,11 @@ func (c *caller) try(ctx context.Context) (final bool, err error) {
 		}
 	}
 	return false, nil
+}
+
+func (c *caller) prepared(ctx context.Context) (final bool, err error) {
+	_, _, err = c.do(ctx, http.MethodGet, nodeca.PreparedPath, "")
+	return false, err
 }
 
 func (c *caller) podsPath() string {

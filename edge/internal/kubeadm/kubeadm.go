@@ -67,7 +67,7 @@ func (n Node) Attach(ctx context.Context, settingsFile, program string) error {
 		return err
 	}
 	n.say("Checking that the edge can serve the kubelet")
-	if err := n.awaitServing(ctx, kubeconfig); err != nil {
+	if err := n.await(ctx, kubeconfig, servingWait, (*caller).served); err != nil {
 		return fmt.Errorf("the kubelet is left as it was: %w", err)
 	}
 	if strings.ContainsAny(kubeconfig+program, " \t\n\"'\\%$") {
@@ -84,6 +84,10 @@ func (n Node) Attach(ctx context.Context, settingsFile, program string) error {
 	}
 	if err := n.restartProxy(ctx, behindEdge); err != nil {
 		return err
+	}
+	n.say("Waiting until the node holds what a reboot needs")
+	if err := n.await(ctx, kubeconfig, preparedWait, (*caller).prepared); err != nil {
+		return fmt.Errorf("the kubelet is behind the edge, but the node might not boot offline; run this again when the link is good: %w", err)
 	}
 	n.say("The kubelet is behind the edge")
 	return nil

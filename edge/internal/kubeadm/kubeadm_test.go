@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -34,6 +35,8 @@ type machine struct {
 	t        *testing.T
 	commands []string
 	stopped  []int
+	// lacking is how many more times the edge says that it is not prepared.
+	lacking atomic.Int32
 }
 
 func must(t *testing.T, err error) {
@@ -60,7 +63,11 @@ func newMachine(t *testing.T, settings string, code int) *machine {
 	must(t, err)
 	pair, err := ca.Serving(netip.MustParseAddr("169.254.20.51")).For("", netip.Addr{})
 	must(t, err)
-	edge := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	edge := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == nodeca.PreparedPath && m.lacking.Add(-1) >= 0 {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
 		w.WriteHeader(code)
 		_, _ = io.WriteString(w, `{"message":"the cloud lacks a right"}`)
 	}))
@@ -109,6 +116,15 @@ func TestAttachCanBeRepeatedAndUndone(t *testing.T) {
 	must(t, m.Detach(t.Context()))
 	if m.read(dropInFile) != "" || !slices.Equal(m.commands, []string{"daemon-reload", "restart kubelet"}) || !slices.Equal(m.stopped, []int{7, 7, 7}) {
 		t.Errorf("it ran %q and stopped %v", m.commands, m.stopped)
+	}
+}
+
+func TestAttachEndsOnlyWhenTheNodeIsPrepared(t *testing.T) {
+	m := newMachine(t, usual, http.StatusOK)
+	m.lacking.Store(2)
+	must(t, m.Attach(t.Context(), settingsFile, "/usr/local/bin/metarelay-edge"))
+	if m.lacking.Load() >= 0 {
+		t.Error("it has ended before the edge was prepared")
 	}
 }
 

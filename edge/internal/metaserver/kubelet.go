@@ -31,6 +31,17 @@ type Kubelet struct {
 	Client   *nodeclient.Client
 	// Issued hears of each token that the apiserver gives the kubelet. It must not block.
 	Issued func(token string)
+	// Lacking says what the node has yet to fetch for an offline reboot.
+	Lacking func() error
+}
+
+// prepared answers nodeca.PreparedPath.
+func (c *call) prepared() error {
+	if err := c.Kubelet.Lacking(); err != nil {
+		return apierrors.NewServiceUnavailable(err.Error())
+	}
+	c.health()
+	return nil
 }
 
 // kubeletWrite returns the handler of a write that the node takes part in, or nil for one that is only forwarded.

@@ -25,6 +25,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/discovery"
 	"github.com/metarelay/metarelay/edge/internal/gate"
 	"github.com/metarelay/metarelay/edge/internal/memory"
+	"github.com/metarelay/metarelay/edge/internal/nodeca"
 	"github.com/metarelay/metarelay/edge/internal/nodeclient"
 	"github.com/metarelay/metarelay/edge/internal/openapi"
 	"github.com/metarelay/metarelay/edge/internal/source"
@@ -213,6 +214,8 @@ func (c *call) serve() {
 		err = apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit for the URI and the headers is %d", maxHeader))
 	case (reads || c.r.Method == http.MethodHead) && isHealthPath(c.r.URL.Path):
 		c.health()
+	case reads && c.credential.Kubelet && c.r.URL.Path == nodeca.PreparedPath:
+		err = c.prepared()
 	case c.impersonates() && reads:
 		err = c.forward(nil)
 	case !reads:

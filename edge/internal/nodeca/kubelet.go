@@ -21,6 +21,9 @@ import (
 // KubeletServerName is the name that the kubelet asks the edge for. No other client is asked for a certificate.
 const KubeletServerName = "kubelet.metarelay.internal"
 
+// PreparedPath tells a client with the kubelet's certificate whether the edge has fetched what an offline reboot needs.
+const PreparedPath = "/metarelay/prepared"
+
 const (
 	nodesGroup   = "system:nodes"
 	backupSuffix = ".before-metarelay"

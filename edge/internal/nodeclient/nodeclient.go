@@ -62,9 +62,17 @@ func (c *Client) admit(ctx context.Context, credential authn.Credential, verb st
 	return &source.Read{Scope: scope, Caller: pass.User, Request: requestBy(credential, http.MethodGet, scope.String())}, pass, nil
 }
 
-// Hold lists a scope as a caller would, and so has the node hold it on that caller's right.
+// verbFor is get for a scope of one name, since a kubelet may not list its claims and volumes.
+func verbFor(scope *selector.Selector) string {
+	if scope.Scope().Fields == selector.NameField+"="+scope.Exact(selector.NameField) {
+		return "get"
+	}
+	return "list"
+}
+
+// Hold reads a scope as a caller would, and so has the node hold it on that caller's right.
 func (c *Client) Hold(ctx context.Context, credential authn.Credential, scope *selector.Selector) error {
-	read, _, err := c.admit(ctx, credential, "list", scope)
+	read, _, err := c.admit(ctx, credential, verbFor(scope), scope)
 	if err != nil {
 		return err
 	}
@@ -77,7 +85,7 @@ func (c *Client) Hold(ctx context.Context, credential authn.Credential, scope *s
 
 // List passes the JSON of each object in a scope to visit, and returns their version.
 func (c *Client) List(ctx context.Context, scope *selector.Selector, visit func(json []byte)) (uint64, error) {
-	read, _, err := c.admit(ctx, Kubelet, "list", scope)
+	read, _, err := c.admit(ctx, Kubelet, verbFor(scope), scope)
 	if err != nil {
 		return 0, err
 	}

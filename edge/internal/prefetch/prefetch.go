@@ -1,10 +1,12 @@
-// Package prefetch has the node hold what kube-proxy and DNS will read after a reboot, as soon as the kubelet has their pods' tokens.
-// One that has run since before the kubelet was behind the edge has never asked the edge for it.
+// Package prefetch has the node hold what the kubelet, kube-proxy and DNS will read after a reboot, and may never have asked this edge for.
 package prefetch
 
 import (
 	"context"
 	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -13,6 +15,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/gate"
 	"github.com/metarelay/metarelay/edge/internal/nodeclient"
 	"github.com/metarelay/metarelay/edge/internal/overlay"
+	"github.com/metarelay/metarelay/edge/internal/pods"
 	"github.com/metarelay/metarelay/internal/satoken"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
@@ -25,20 +28,29 @@ const (
 	retryAfter = 5 * time.Second
 )
 
-// Prefetcher reads as those pods.
+// Prefetcher reads as they would.
 type Prefetcher struct {
+	// Fixed.
+	node   string
 	client *nodeclient.Client
+	pods   *pods.Table
 	scopes map[overlay.Role][]protocol.Scope
 	tokens chan string
+
+	namedHeld atomic.Bool
+
+	mu sync.Mutex
+	// done has the last pod of each account that all was fetched for.
+	done map[string]string
 }
 
 // New returns one for a node.
-func New(node string, client *nodeclient.Client) *Prefetcher {
+func New(node string, client *nodeclient.Client, table *pods.Table) *Prefetcher {
 	services := protocol.Scope{Version: "v1", Resource: "services"}
 	slices := protocol.Scope{Group: "discovery.k8s.io", Version: "v1", Resource: "endpointslices"}
 	routed := slices
 	routed.Labels = "!service.kubernetes.io/headless"
-	return &Prefetcher{client: client, tokens: make(chan string, maxWaiting), scopes: map[overlay.Role][]protocol.Scope{
+	return &Prefetcher{node: node, client: client, pods: table, done: map[string]string{}, tokens: make(chan string, maxWaiting), scopes: map[overlay.Role][]protocol.Scope{
 		overlay.DNS: {services, slices, {Version: "v1", Resource: "namespaces"}},
 		overlay.Proxy: {
 			services, routed, {Version: "v1", Resource: "nodes", Fields: selector.NameField + "=" + node},
@@ -58,26 +70,52 @@ func (p *Prefetcher) Issued(token string) {
 	}
 }
 
-// Run fetches until ctx ends. reach waits until the apiserver is within reach.
+// Run fetches for kube-proxy and DNS as soon as the kubelet has their pods' tokens, until ctx ends. reach waits until the apiserver is within reach.
 func (p *Prefetcher) Run(ctx context.Context, reach func(context.Context) error) error {
-	// done has the last pod of each account that all was fetched for.
-	done := map[string]string{}
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case token := <-p.tokens:
-			claims := satoken.Read(token)
-			if done[claims.User()] != claims.Pod().UID && p.fetch(ctx, reach, token, p.scopes[overlay.RoleOfUser(claims.User())]) {
-				done[claims.User()] = claims.Pod().UID
-			}
+			p.fetchFor(ctx, reach, token)
 		}
 	}
 }
 
-func (p *Prefetcher) fetch(ctx context.Context, reach func(context.Context) error, token string, scopes []protocol.Scope) (complete bool) {
+func (p *Prefetcher) fetchFor(ctx context.Context, reach func(context.Context) error, token string) {
+	claims := satoken.Read(token)
+	user, pod := claims.User(), claims.Pod().UID
+	if p.doneFor(user) == pod || !p.fetch(ctx, reach, authn.Credential{Token: token}, p.scopes[overlay.RoleOfUser(user)]) {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.done[user] = pod
+}
+
+func (p *Prefetcher) doneFor(user string) (pod string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.done[user]
+}
+
+// Lacking says what it has yet to fetch since the start. It has the tokens for that only once the kubelet has started or renewed them.
+func (p *Prefetcher) Lacking() error {
+	if !p.namedHeld.Load() {
+		return errors.New("the node does not yet hold all that its pods name")
+	}
+	for _, pod := range p.pods.Current().Pods {
+		user := "system:serviceaccount:" + pod.Namespace + ":" + pod.Account
+		if len(pod.Running) > 0 && overlay.RoleOfUser(user) != overlay.Other && p.doneFor(user) == "" {
+			return fmt.Errorf("the node does not yet hold what the pod %s/%s reads at its start", pod.Namespace, pod.Name)
+		}
+	}
+	return nil
+}
+
+func (p *Prefetcher) fetch(ctx context.Context, reach func(context.Context) error, credential authn.Credential, scopes []protocol.Scope) (complete bool) {
 	for failures := 0; len(scopes) > 0 && failures < attempts && reach(ctx) == nil; {
-		err := p.hold(ctx, token, scopes[0])
+		err := p.hold(ctx, credential, scopes[0])
 		if denied, is := errors.AsType[*gate.Denied](err); is && denied.User == "" && denied.Unverified == nil {
 			return false // the token is for another audience
 		}
@@ -85,7 +123,7 @@ func (p *Prefetcher) fetch(ctx context.Context, reach func(context.Context) erro
 			scopes = scopes[1:]
 			continue
 		}
-		klog.V(1).InfoS("Cannot fetch what kube-proxy or DNS will read", "resource", scopes[0].Resource, "cause", err.Error())
+		klog.V(1).InfoS("Cannot fetch what a reboot will need", "resource", scopes[0].Resource, "cause", err.Error())
 		failures++
 		select {
 		case <-time.After(retryAfter):
@@ -101,10 +139,10 @@ func settled(err error) bool {
 	return err == nil || is && denied.Unverified == nil || protocol.NotFound.Is(err) || protocol.CloudForbidden.Is(err)
 }
 
-func (p *Prefetcher) hold(ctx context.Context, token string, scope protocol.Scope) error {
+func (p *Prefetcher) hold(ctx context.Context, credential authn.Credential, scope protocol.Scope) error {
 	parsed, err := selector.Parse(scope)
 	if err != nil {
 		return err
 	}
-	return p.client.Hold(ctx, authn.Credential{Token: token}, parsed)
+	return p.client.Hold(ctx, credential, parsed)
 }
