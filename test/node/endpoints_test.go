@@ -53,6 +53,8 @@ const (
 	scale = "scale"
 	// scales is a headless Service of the same pods.
 	scales = "scales"
+	// firstProbes is the time in which a kubelet starts and probes CoreDNS.
+	firstProbes = 15 * time.Second
 )
 
 func testOfflineEndpointsAndEvents(s shop) {
@@ -81,10 +83,13 @@ func testOfflineEndpointsAndEvents(s shop) {
 	reviveSecond()
 
 	restart := period{from: s.cyclePower()}
-	s.awaitBack(s.podsThatRan(restart.from), restart.from)
+	back := s.awaitBack(s.podsThatRan(restart.from), restart.from)
 	restart.until = time.Now()
-	// An Event that was stamped on arrival must fall outside the period.
-	time.Sleep(2 * time.Second)
+	// Each pod now differs from the cluster's copy, so this kubelet reports it before it has probed it.
+	s.shell("systemctl restart kubelet")
+	// An Event that was stamped on arrival must fall outside the period, too.
+	time.Sleep(firstProbes)
+	s.expectUndisturbed(back, till)
 	s.mend()
 	s.awaitRejoin()
 	s.awaitEvent(first, "Unhealthy", unready)

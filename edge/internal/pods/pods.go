@@ -158,9 +158,6 @@ func (t *Table) Report(ctx context.Context, from Reader, namespace, name string,
 		return func(bool) {}, false
 	}
 	t.reports[uid] = next
-	if next.Status.Ready {
-		t.endGrace(uid)
-	}
 	t.publish()
 	return func(taken bool) { t.settle(uid, taken) }, t.graces[uid].excuses(next.over(t.cluster[uid]))
 }

@@ -125,7 +125,8 @@ func TestPodThatARestartedKubeletHasYetToProbeStaysReady(t *testing.T) {
 	}{
 		"not probed yet":    {probed, 15 * time.Second, []string{unready}, true},
 		"probed by now":     {probed, 21 * time.Second, []string{unready}, false},
-		"probed, and sound": {probed, 0, []string{unready, ready, unready}, false},
+		"ready at first":    {probed, 0, []string{ready, unready}, true},
+		"second container":  {probed, 0, []string{unready, ready, unready}, true},
 		"another container": {probed, 0, []string{unready + "," + statusWith("10.0.0.1", "new")}, false},
 		"without a probe":   {before, 0, []string{unready}, false},
 	} {

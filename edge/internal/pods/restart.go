@@ -9,6 +9,7 @@ import (
 
 // Before Kubernetes 1.35, a kubelet that starts calls each container with a probe unready until it has probed it.
 // A site may have no other replica. So a pod that was ready, and whose containers still run, stays so for that long.
+// A report of "ready" does not end that time: it may come before the first probe, and each container has its own.
 
 // startTime is what a kubelet may take to begin probing. longestGrace bounds the wait for a probe that is seldom made.
 const startTime, longestGrace = 10 * time.Second, time.Minute
