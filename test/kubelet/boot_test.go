@@ -221,7 +221,7 @@ func TestNodeThatHasLostItsDatabaseHoldsAgainWhatIsReadOnlyAtAStart(t *testing.T
 	s.Secret("key")
 	n.pod("second", "", `"imagePullSecrets":[{"name":"absent"}],"initContainers":[{"name":"i","image":"i","envFrom":[{"secretRef":{"name":"key"}}]}],`)
 
-	n.Process.Kill()
+	n.Kill()
 	files, err := filepath.Glob(filepath.Join(n.DataDir, "metarelay.db*"))
 	s.Must(err)
 	for _, file := range files {
@@ -238,4 +238,23 @@ func TestNodeThatHasLostItsDatabaseHoldsAgainWhatIsReadOnlyAtAStart(t *testing.T
 	s.ExpectNames(n.kubelet, s.Path("secrets"+named+"absent"), "")
 	s.ExpectNames(n.kubelet, s.Path("configmaps"+named+"c"), "c")
 	s.ExpectEvents(s.Watch(n.kubelet, s.Path("secrets"+named+"key")), "ADDED key")
+}
+
+func TestKubeletsLeaseIsNotKeptOnTheNodesDisk(t *testing.T) {
+	n := newNode(t)
+	s := n.Site
+	const leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+	s.Do(n.kubelet, http.MethodPost, leases, fmt.Sprintf(`{"metadata":{"name":%q}}`, n.Name))
+	s.Get(n.kubelet, leases+"/"+n.Name)
+	s.AwaitCode(n.kubelet, preparedPath, http.StatusOK)
+	const commits, renewals = "metarelay_edge_store_commits_total", 40
+	before := s.Metric(n.Admin, commits)
+	for i := range renewals {
+		lease := s.Get(n.kubelet, leases+"/"+n.Name)
+		s.Do(n.kubelet, http.MethodPut, leases+"/"+n.Name,
+			fmt.Sprintf(`{"metadata":{"name":%q,"resourceVersion":%q},"spec":{"leaseTransitions":%d}}`, n.Name, lease.Get("metadata.resourceVersion").Str, i))
+	}
+	if made := s.Metric(n.Admin, commits) - before; made > renewals/2 {
+		t.Errorf("%d renewals have made %v commits", renewals, made)
+	}
 }

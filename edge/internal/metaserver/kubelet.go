@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -42,6 +43,11 @@ func (c *call) prepared() error {
 	}
 	c.health()
 	return nil
+}
+
+// readsKubeletLease is a read that no view is made for. Each renewal would come back over the link and be committed, and offline it is of no use.
+func (c *call) readsKubeletLease() bool {
+	return c.credential.Kubelet && c.info.APIGroup == coordinationv1.GroupName && c.info.Resource == "leases"
 }
 
 // kubeletWrite returns the handler of a write that the node takes part in, or nil for one that is only forwarded.

@@ -225,7 +225,7 @@ func (c *call) serve() {
 	case c.credential == authn.Credential{}:
 		// What an anonymous caller may do is the apiserver's to say.
 		err = c.forward(apierrors.NewUnauthorized("Unauthorized"))
-	case c.info.Subresource != "" || c.info.Verb == "proxy":
+	case c.info.Subresource != "" || c.info.Verb == "proxy" || c.readsKubeletLease():
 		err = c.forward(nil)
 	default:
 		err = c.read()
