@@ -55,6 +55,7 @@ func (n *node) loadAccess(up *uplink.Uplink, documents *discovery.Cache, lastOnl
 	if k != nil {
 		e := essential{n.NodeName, a}
 		a.essential, rights.Essential, callers.NodeTokens = e, e.identities, k.Tokens
+		rights.Ended = k.prefetcher.RightEnded
 	}
 	a.authz = authz.New(rights)
 	callers.HoldsRight, callers.Orphaned = a.authz.HoldsRight, a.authz.Orphaned

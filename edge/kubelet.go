@@ -72,7 +72,9 @@ func (n *node) loadKubelet(up *uplink.Uplink) (*kubelet, error) {
 	if err != nil {
 		return nil, err
 	}
-	k.prefetcher = prefetch.New(n.NodeName, k.Client, k.Pods)
+	k.prefetcher = prefetch.New(prefetch.Options{
+		Node: n.NodeName, Client: k.Client, Pods: k.Pods, Reach: func(ctx context.Context) error { return k.access.contact.Await(ctx) },
+	})
 	k.Issued = k.prefetcher.Issued
 	k.Lacking = func() error {
 		// Whoever asks is about to rely on it.
@@ -147,11 +149,9 @@ func (k *kubelet) run(ctx context.Context) error {
 		return nil
 	}
 	contact := k.access.contact
-	return serve.All(ctx, k.roots.Run, k.Overlays.Run, k.Tokens.Run,
+	return serve.All(ctx, k.roots.Run, k.Overlays.Run, k.Tokens.Run, k.prefetcher.Run,
 		func(ctx context.Context) error {
 			return k.Pods.Run(ctx, k.Client, func() bool { return !contact.IsLost() })
 		},
-		func(ctx context.Context) error { return k.Events.Run(ctx, k.Client, contact.Await) },
-		func(ctx context.Context) error { return k.prefetcher.HoldNamed(ctx, contact.Await) },
-		func(ctx context.Context) error { return k.prefetcher.Run(ctx, contact.Await) })
+		func(ctx context.Context) error { return k.Events.Run(ctx, k.Client, contact.Await) })
 }

@@ -42,6 +42,8 @@ type Options struct {
 	Gone func(identity string)
 	// Essential, if not nil, returns the identities without which the node cannot boot. It must not call the authorizer.
 	Essential func() []string
+	// Ended, if not nil, hears that the cloud has ended a right. It must not block.
+	Ended func()
 }
 
 // Authorizer holds the callers' rights.

@@ -85,6 +85,9 @@ func (a *Authorizer) end(r *right, refusal error) {
 			ch.revoke(r)
 		}
 	})
+	if a.options.Ended != nil {
+		a.options.Ended()
+	}
 }
 
 // narrowInherited turns each of the first release's wide rights without a list into exact ones,

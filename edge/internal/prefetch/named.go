@@ -2,7 +2,6 @@ package prefetch
 
 import (
 	"context"
-	"time"
 
 	"github.com/tidwall/gjson"
 	"k8s.io/apimachinery/pkg/fields"
@@ -13,10 +12,7 @@ import (
 	"github.com/metarelay/metarelay/pkg/selector"
 )
 
-const (
-	roundEvery   = time.Minute
-	volumeClaims = "persistentvolumeclaims"
-)
+const volumeClaims = "persistentvolumeclaims"
 
 // references are the places where a pod names an object that its kubelet may read only once.
 var references = []struct {
@@ -67,42 +63,19 @@ func namedBy(pod []byte) (scopes []protocol.Scope) {
 	return scopes
 }
 
-// HoldNamed has the node hold what its pods name, once. The kubelet reads some of that only when it or a container starts,
-// which may have been before the move, or before the node lost its database. What a later pod names, it reads by itself.
-func (p *Prefetcher) HoldNamed(ctx context.Context, reach func(context.Context) error) error {
-	for state := p.pods.Current(); !state.Loaded; state = p.pods.Current() {
-		select {
-		case <-state.Replaced:
-		case <-ctx.Done():
-			return nil
-		}
-	}
-	for !p.fetchNamed(ctx, reach) {
-		select {
-		case <-time.After(roundEvery):
-		case <-ctx.Done():
-			return nil
-		}
-	}
-	p.namedHeld.Store(true)
-	return nil
-}
-
-func (p *Prefetcher) fetchNamed(ctx context.Context, reach func(context.Context) error) (complete bool) {
-	if reach(ctx) != nil {
-		return false
-	}
-	scopes := []protocol.Scope{scopeOf("storage.k8s.io", "csinodes", "", p.node)}
-	err := p.read(ctx, protocol.Scope{Version: "v1", Resource: "pods", Fields: selector.NodeField + "=" + p.node}, func(pod []byte) {
+// fetchNamed has the node hold what its pods name. The kubelet reads some of that only when it or a container starts.
+func (p *Prefetcher) fetchNamed(ctx context.Context) (complete bool) {
+	scopes := []protocol.Scope{scopeOf("storage.k8s.io", "csinodes", "", p.Node)}
+	err := p.read(ctx, protocol.Scope{Version: "v1", Resource: "pods", Fields: selector.NodeField + "=" + p.Node}, func(pod []byte) {
 		if phase := gjson.GetBytes(pod, "status.phase").Str; phase != "Succeeded" && phase != "Failed" {
 			scopes = append(scopes, namedBy(pod)...)
 		}
 	})
-	if err != nil || !p.fetch(ctx, reach, nodeclient.Kubelet, scopes) {
+	if err != nil || !p.fetch(ctx, nodeclient.Kubelet, scopes) {
 		return false
 	}
 	volumes, err := p.volumesOf(ctx, scopes)
-	return err == nil && p.fetch(ctx, reach, nodeclient.Kubelet, volumes)
+	return err == nil && p.fetch(ctx, nodeclient.Kubelet, volumes)
 }
 
 // volumesOf returns the PersistentVolumes of the claims among some scopes.
@@ -121,13 +94,4 @@ func (p *Prefetcher) volumesOf(ctx context.Context, scopes []protocol.Scope) (vo
 		}
 	}
 	return volumes, nil
-}
-
-func (p *Prefetcher) read(ctx context.Context, scope protocol.Scope, visit func(json []byte)) error {
-	parsed, err := selector.Parse(scope)
-	if err != nil {
-		return err
-	}
-	_, err = p.client.List(ctx, parsed, visit)
-	return err
 }

@@ -1,4 +1,5 @@
-// Package prefetch has the node hold what the kubelet, kube-proxy and DNS will read after a reboot, and may never have asked this edge for.
+// Package prefetch has the node hold what the kubelet, kube-proxy and DNS will read after a reboot. They may have read it
+// only before the move, before the node lost its database, or before their rights ended with the cloud's CA.
 package prefetch
 
 import (
@@ -9,140 +10,105 @@ import (
 	"sync/atomic"
 	"time"
 
-	"k8s.io/klog/v2"
-
-	"github.com/metarelay/metarelay/edge/internal/authn"
-	"github.com/metarelay/metarelay/edge/internal/gate"
 	"github.com/metarelay/metarelay/edge/internal/nodeclient"
 	"github.com/metarelay/metarelay/edge/internal/overlay"
 	"github.com/metarelay/metarelay/edge/internal/pods"
-	"github.com/metarelay/metarelay/internal/satoken"
-	"github.com/metarelay/metarelay/pkg/protocol"
-	"github.com/metarelay/metarelay/pkg/selector"
 )
 
 const (
-	// maxWaiting is far above such pods on one node. The kubelet brings each a new token within the hour.
+	// maxWaiting is far above the agents on one node. The kubelet brings each a new token within the hour.
 	maxWaiting = 16
-	attempts   = 5
-	retryAfter = 5 * time.Second
+	// The time until the next round. What the node holds already costs the link nothing.
+	afterLoss, afterFailure, afterSuccess = 5 * time.Second, time.Minute, time.Hour
 )
+
+// Options are the prefetcher's parts.
+type Options struct {
+	Node   string
+	Client *nodeclient.Client
+	Pods   *pods.Table
+	// Reach waits until the apiserver is within reach.
+	Reach func(context.Context) error
+}
 
 // Prefetcher reads as they would.
 type Prefetcher struct {
 	// Fixed.
-	node   string
-	client *nodeclient.Client
-	pods   *pods.Table
-	scopes map[overlay.Role][]protocol.Scope
-	tokens chan string
+	Options
+	issued chan string
+	lost   chan struct{}
 
 	namedHeld atomic.Bool
 
 	mu sync.Mutex
-	// done has the last pod of each account that all was fetched for.
-	done map[string]string
+	// tokens has, for each agent's account, the last token that all was fetched with.
+	tokens map[string]string
 }
 
-// New returns one for a node.
-func New(node string, client *nodeclient.Client, table *pods.Table) *Prefetcher {
-	services := protocol.Scope{Version: "v1", Resource: "services"}
-	slices := protocol.Scope{Group: "discovery.k8s.io", Version: "v1", Resource: "endpointslices"}
-	routed := slices
-	routed.Labels = "!service.kubernetes.io/headless"
-	return &Prefetcher{node: node, client: client, pods: table, done: map[string]string{}, tokens: make(chan string, maxWaiting), scopes: map[overlay.Role][]protocol.Scope{
-		overlay.DNS: {services, slices, {Version: "v1", Resource: "namespaces"}},
-		overlay.Proxy: {
-			services, routed, {Version: "v1", Resource: "nodes", Fields: selector.NameField + "=" + node},
-			{Group: "networking.k8s.io", Version: "v1", Resource: "servicecidrs"},
-		},
-	}}
+// New returns one.
+func New(options Options) *Prefetcher {
+	return &Prefetcher{Options: options, issued: make(chan string, maxWaiting), lost: make(chan struct{}, 1), tokens: map[string]string{}}
 }
 
-// Issued hears of a token that the apiserver has given the kubelet.
-func (p *Prefetcher) Issued(token string) {
-	if claims := satoken.Read(token); claims == nil || claims.Pod() == nil || overlay.RoleOfUser(claims.User()) == overlay.Other {
-		return
-	}
+// RightEnded hears that a caller has lost a right, which may have to be asked for anew.
+func (p *Prefetcher) RightEnded() {
 	select {
-	case p.tokens <- token:
+	case p.lost <- struct{}{}:
 	default:
 	}
 }
 
-// Run fetches for kube-proxy and DNS as soon as the kubelet has their pods' tokens, until ctx ends. reach waits until the apiserver is within reach.
-func (p *Prefetcher) Run(ctx context.Context, reach func(context.Context) error) error {
-	for {
+// Run fetches until ctx ends.
+func (p *Prefetcher) Run(ctx context.Context) error {
+	next := time.Now()
+	for p.awaitPods(ctx) == nil {
 		select {
 		case <-ctx.Done():
-			return nil
-		case token := <-p.tokens:
-			p.fetchFor(ctx, reach, token)
-		}
-	}
-}
-
-func (p *Prefetcher) fetchFor(ctx context.Context, reach func(context.Context) error, token string) {
-	claims := satoken.Read(token)
-	user, pod := claims.User(), claims.Pod().UID
-	if p.doneFor(user) == pod || !p.fetch(ctx, reach, authn.Credential{Token: token}, p.scopes[overlay.RoleOfUser(user)]) {
-		return
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.done[user] = pod
-}
-
-func (p *Prefetcher) doneFor(user string) (pod string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.done[user]
-}
-
-// Lacking says what it has yet to fetch since the start. It has the tokens for that only once the kubelet has started or renewed them.
-func (p *Prefetcher) Lacking() error {
-	if !p.namedHeld.Load() {
-		return errors.New("the node does not yet hold all that its pods name")
-	}
-	for _, pod := range p.pods.Current().Pods {
-		user := "system:serviceaccount:" + pod.Namespace + ":" + pod.Account
-		if len(pod.Running) > 0 && overlay.RoleOfUser(user) != overlay.Other && p.doneFor(user) == "" {
-			return fmt.Errorf("the node does not yet hold what the pod %s/%s reads at its start", pod.Namespace, pod.Name)
+		case token := <-p.issued:
+			p.fetchAs(ctx, token)
+		case <-p.lost:
+			if time.Until(next) > afterLoss {
+				next = time.Now().Add(afterLoss)
+			}
+		case <-time.After(time.Until(next)):
+			pause := p.round(ctx)
+			next = time.Now().Add(pause)
 		}
 	}
 	return nil
 }
 
-func (p *Prefetcher) fetch(ctx context.Context, reach func(context.Context) error, credential authn.Credential, scopes []protocol.Scope) (complete bool) {
-	for failures := 0; len(scopes) > 0 && failures < attempts && reach(ctx) == nil; {
-		err := p.hold(ctx, credential, scopes[0])
-		if denied, is := errors.AsType[*gate.Denied](err); is && denied.User == "" && denied.Unverified == nil {
-			return false // the token is for another audience
-		}
-		if settled(err) {
-			scopes = scopes[1:]
-			continue
-		}
-		klog.V(1).InfoS("Cannot fetch what a reboot will need", "resource", scopes[0].Resource, "cause", err.Error())
-		failures++
+func (p *Prefetcher) awaitPods(ctx context.Context) error {
+	if state := p.Pods.Current(); !state.Loaded {
 		select {
-		case <-time.After(retryAfter):
+		case <-state.Replaced:
 		case <-ctx.Done():
 		}
 	}
-	return len(scopes) == 0
+	return ctx.Err()
 }
 
-// settled includes what the pod could not read either.
-func settled(err error) bool {
-	denied, is := errors.AsType[*gate.Denied](err)
-	return err == nil || is && denied.Unverified == nil || protocol.NotFound.Is(err) || protocol.CloudForbidden.Is(err)
-}
-
-func (p *Prefetcher) hold(ctx context.Context, credential authn.Credential, scope protocol.Scope) error {
-	parsed, err := selector.Parse(scope)
-	if err != nil {
-		return err
+// round returns the time until the next.
+func (p *Prefetcher) round(ctx context.Context) time.Duration {
+	named := p.Reach(ctx) == nil && p.fetchNamed(ctx)
+	p.namedHeld.Store(named)
+	if p.fetchAsAgents(ctx) && named {
+		return afterSuccess
 	}
-	return p.client.Hold(ctx, credential, parsed)
+	return afterFailure
+}
+
+// Lacking says what it has yet to fetch. It has the agents' tokens only once the kubelet has started, or has renewed them.
+func (p *Prefetcher) Lacking() error {
+	if !p.namedHeld.Load() {
+		return errors.New("the node does not yet hold all that its pods name")
+	}
+	fetched := p.agents()
+	for _, pod := range p.Pods.Current().Pods {
+		user := "system:serviceaccount:" + pod.Namespace + ":" + pod.Account
+		if len(pod.Running) > 0 && overlay.RoleOfUser(user) != overlay.Other && fetched[user] == "" {
+			return fmt.Errorf("the node does not yet hold what the pod %s/%s reads at its start", pod.Namespace, pod.Name)
+		}
+	}
+	return nil
 }
