@@ -50,7 +50,13 @@ func attach(c *realnode.Cluster) {
 
 func testDetach(s shop) {
 	confineByTrafficPolicy(s.Cluster, "Local")
-	began := time.Now()
+	s.Must(s.node.Fence(s.T.Context()))
+	if _, err := s.node.Shell(s.T.Context(), "metarelay-edge kubelet detach"); err == nil || !strings.Contains(err.Error(), "would not reach the apiserver") {
+		s.T.Errorf("without a way to the apiserver, detach gives %v", err)
+	}
+	s.expectKubeletUses(edgeKubeconfig)
+	s.Must(s.node.Unfence(s.T.Context()))
+	began := s.awaitSuccess(s.nameOf(veteran), time.Now())
 	s.shell("metarelay-edge kubelet detach")
 	s.expectKubeletUses(kubeadmKubeconfig)
 	s.awaitProxyHasCloud(true)

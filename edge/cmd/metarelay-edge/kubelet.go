@@ -28,12 +28,25 @@ func newKubeletCommand() *cobra.Command {
 			}
 			return node.Attach(cmd.Context(), cmp.Or(cmd.Flag("config").Value.String(), unitSettings), program)
 		}),
-		step("detach", "Have them talk to the apiserver itself again; needs no running edge", func(cmd *cobra.Command, node kubeadm.Node) error {
-			return node.Detach(cmd.Context())
-		}),
+		newDetachCommand(),
 		step("prepare", "Set an expired certificate of the kubelet's aside; systemd runs this before the kubelet", func(_ *cobra.Command, node kubeadm.Node) error {
 			return node.Prepare()
 		}))
+}
+
+func newDetachCommand() *cobra.Command {
+	var force bool
+	detach := step("detach", "Have them talk to the apiserver itself again; needs no running edge", func(cmd *cobra.Command, node kubeadm.Node) error {
+		if force {
+			return node.Detach(cmd.Context())
+		}
+		if err := node.CheckAPIServer(cmd.Context()); err != nil {
+			return fmt.Errorf("the kubelet is left as it was, since it would not reach the apiserver, and a reboot would then start no pod; --force goes on all the same: %w", err)
+		}
+		return node.Detach(cmd.Context())
+	})
+	detach.Flags().BoolVar(&force, "force", false, "detach even if the apiserver does not answer")
+	return detach
 }
 
 func step(name, short string, take func(*cobra.Command, kubeadm.Node) error) *cobra.Command {

@@ -6,6 +6,8 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/base64"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -125,6 +127,27 @@ func TestAttachEndsOnlyWhenTheNodeIsPrepared(t *testing.T) {
 	must(t, m.Attach(t.Context(), settingsFile, "/usr/local/bin/metarelay-edge"))
 	if m.lacking.Load() >= 0 {
 		t.Error("it has ended before the edge was prepared")
+	}
+}
+
+func TestAttachTakesSettingsThatPrintConfigHasMade(t *testing.T) {
+	m := newMachine(t, "kubelet-kubeconfig: \"\"\n"+usual, http.StatusOK)
+	must(t, m.Attach(t.Context(), settingsFile, "/usr/local/bin/metarelay-edge"))
+	if got := m.read(settingsFile); got != usual+"\nkubelet-kubeconfig: /var/lib/metarelay/kubelet.conf\n" {
+		t.Errorf("the settings are %q", got)
+	}
+}
+
+func TestAPIServerIsWithinReachOnlyWhileItAnswers(t *testing.T) {
+	m := newMachine(t, usual, http.StatusOK)
+	apiserver := httptest.NewTLSServer(http.NotFoundHandler())
+	defer apiserver.Close()
+	m.write(ownKubeconfig, fmt.Sprintf("clusters: [{cluster: {server: %q, certificate-authority-data: %s}}]",
+		apiserver.URL, base64.StdEncoding.EncodeToString(identity.CertificatePEM(apiserver.Certificate().Raw))))
+	must(t, m.CheckAPIServer(t.Context()))
+	apiserver.Close()
+	if err := m.CheckAPIServer(t.Context()); err == nil || !strings.Contains(err.Error(), apiserver.URL) {
+		t.Errorf("without the apiserver it gives %v", err)
 	}
 }
 

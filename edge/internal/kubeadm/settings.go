@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
 
 	"github.com/google/renameio/v2"
@@ -46,8 +47,12 @@ func (n Node) switchOn(ctx context.Context, file string) (string, error) {
 	return kubeconfig, err
 }
 
+// unsetLine is how --print-config has the setting.
+var unsetLine = regexp.MustCompile(`(?m)^kubelet-kubeconfig: ""\r?\n`)
+
 func (n Node) addSetting(file string, text []byte, kubeconfig string) error {
 	line := "kubelet-kubeconfig: " + kubeconfig
+	text = unsetLine.ReplaceAll(text, nil)
 	if !bytes.HasSuffix(text, []byte("\n")) {
 		text = append(text, '\n')
 	}
