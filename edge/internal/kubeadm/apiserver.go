@@ -1,6 +1,7 @@
 package kubeadm
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -28,6 +29,9 @@ func (n Node) CheckAPIServer(ctx context.Context) error {
 	var config kubeconfig.Config
 	if yaml.Unmarshal(text, &config) != nil || len(config.Clusters) != 1 {
 		return fmt.Errorf("%s is not as kubeadm writes it", ownKubeconfig)
+	}
+	if _, valid := n.ownCertificate(); !valid && bytes.Contains(text, []byte(CertificateFile)) {
+		return fmt.Errorf("%s is missing or has expired; behind the edge, the kubelet gets a new one when the link is up", CertificateFile)
 	}
 	cluster := config.Clusters[0].Cluster
 	roots, err := certutil.NewPoolFromBytes(cluster.CertificateAuthorityData)

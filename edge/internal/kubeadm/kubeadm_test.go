@@ -138,12 +138,16 @@ func TestAttachTakesSettingsThatPrintConfigHasMade(t *testing.T) {
 	}
 }
 
-func TestAPIServerIsWithinReachOnlyWhileItAnswers(t *testing.T) {
+func TestAPIServerIsWithinReachOnlyWithACertificateAndWhileItAnswers(t *testing.T) {
 	m := newMachine(t, usual, http.StatusOK)
 	apiserver := httptest.NewTLSServer(http.NotFoundHandler())
 	defer apiserver.Close()
-	m.write(ownKubeconfig, fmt.Sprintf("clusters: [{cluster: {server: %q, certificate-authority-data: %s}}]",
-		apiserver.URL, base64.StdEncoding.EncodeToString(identity.CertificatePEM(apiserver.Certificate().Raw))))
+	m.write(ownKubeconfig, fmt.Sprintf("clusters: [{cluster: {server: %q, certificate-authority-data: %s}}]\nusers: [{user: {client-certificate: %s}}]",
+		apiserver.URL, base64.StdEncoding.EncodeToString(identity.CertificatePEM(apiserver.Certificate().Raw)), CertificateFile))
+	if err := m.CheckAPIServer(t.Context()); err == nil || !strings.Contains(err.Error(), CertificateFile) {
+		t.Errorf("without a certificate it gives %v", err)
+	}
+	m.giveCertificate("shop", time.Now().Add(time.Hour))
 	must(t, m.CheckAPIServer(t.Context()))
 	apiserver.Close()
 	if err := m.CheckAPIServer(t.Context()); err == nil || !strings.Contains(err.Error(), apiserver.URL) {
