@@ -20,7 +20,7 @@ var (
 	rounds = flag.Int("rounds", 2, "how many outages each shop has with cuts at random moments")
 )
 
-// The steps share one cluster, and each leaves the shops working. Any but the first can be left out with -run.
+// The steps share one cluster, and each leaves the shops working. They can be left out with -run, but "offline" needs the first outage, which restarts CoreDNS.
 func TestWholeNode(t *testing.T) {
 	realnode.Run(t, func(sandbox *realnode.Sandbox) {
 		c := sandbox.StartCluster(realnode.Options{Shops: []string{"shop-a", "shop-b"}})
