@@ -10,7 +10,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/metarelay/metarelay/test/internal/api"
+	"github.com/metarelay/metarelay/test/internal/relay"
 	"github.com/metarelay/metarelay/test/internal/site"
 )
 
@@ -82,6 +85,43 @@ func TestTokenFromAnOfflineBootWorksThereAndWritesAfterTheRejoin(t *testing.T) {
 			t.Error("a token is in the log")
 		}
 	}
+}
+
+// After a month the apiserver's token is still good. After more than a year, the node must sign its own.
+func TestNodeBootsAfterAMonthOrAYearOffline(t *testing.T) {
+	n := newNode(t)
+	s := n.Site
+	skewed, err := relay.BuildSkewedEdge(t.Context(), t.TempDir())
+	s.Must(err)
+	s.Allow(s.Account("till").User, false, site.Rule("", "configmaps", "get,list,watch,create"))
+	uid, needed := n.withVolumes()
+	const usual = `"expirationSeconds":3607,`
+	s.Eventually("a token", func() error { return n.token("till", "till", uid, usual).Err() })
+	s.AwaitCode(n.API.As(n.mustToken("till", "till", uid, usual)), s.Path("configmaps"), http.StatusOK)
+	for _, uri := range needed {
+		s.AwaitCode(n.kubelet, uri, http.StatusOK)
+	}
+
+	var pod api.Client
+	for _, days := range []int{31, 400} {
+		n.Skew(skewed, 24*days)
+		n.powerCut()
+		date, err := http.ParseTime(s.Get(n.Admin, "/healthz").Header.Get("Date"))
+		if off := time.Until(date).Round(time.Hour); err != nil || off != time.Duration(days)*24*time.Hour {
+			t.Fatalf("the edge's clock is %s ahead, not %d days: %v", off, days, err)
+		}
+		for _, uri := range append(needed, n.podsPath(), "/api/v1/services") {
+			s.Get(n.kubelet, uri)
+		}
+		pod = n.API.As(n.mustToken("till", "till", uid, usual))
+		s.Get(pod, s.Path("configmaps/c"))
+	}
+
+	// The cluster's clock cannot be set, so the node's goes back.
+	n.Skew(skewed, 0)
+	n.powerCut()
+	s.Mend(n.Edge)
+	s.Do(pod, http.MethodPost, s.Path("configmaps"), `{"metadata":{"name":"written"}}`)
 }
 
 func TestRealTokensAreGivenAgainWhereOthersMustTakeThem(t *testing.T) {

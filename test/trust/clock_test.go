@@ -1,61 +1,25 @@
 package trust
 
 import (
-	"bytes"
 	"fmt"
 	"net/http"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
-	"github.com/metarelay/metarelay/test/internal/tools"
+	"github.com/metarelay/metarelay/test/internal/relay"
 )
 
-// skewVariable has the hours by which the clock of an edge from buildSkewedEdge is ahead.
-const skewVariable = "METARELAY_TEST_HOURS_AHEAD"
-
-// buildSkewedEdge builds the edge on a standard library whose time.Now is off. Go takes the time from the kernel, past any preloaded library.
-func buildSkewedEdge(t *testing.T) string {
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	root, err := exec.CommandContext(t.Context(), "go", "env", "GOROOT").Output()
-	must(err)
-	// Go refuses an overlay of a toolchain in its module cache, unless that has another name.
-	dir := t.TempDir()
-	alias, patched, overlay, edge := filepath.Join(dir, "go"), filepath.Join(dir, "time.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "metarelay-edge")
-	must(os.Symlink(strings.TrimSpace(string(root)), alias))
-	original := filepath.Join(alias, "src", "time", "time.go")
-	source, err := os.ReadFile(original)
-	must(err)
-	const reading = "\tsec, nsec, mono := runtimeNow()\n"
-	if bytes.Count(source, []byte(reading)) != 1 {
-		t.Fatalf("%s no longer reads the clock as this test expects", original)
-	}
-	source = bytes.Replace(source, []byte(reading), []byte(reading+"\tsec += skew\n"), 1)
-	source = bytes.Replace(source, []byte("\t\"errors\"\n"), []byte("\t\"errors\"\n\t\"syscall\"\n"), 1)
-	source = fmt.Appendf(source, "var skew = func() int64 { text, _ := syscall.Getenv(%q); hours, _ := atoi(text); return int64(hours) * 3600 }()\n", skewVariable)
-	must(os.WriteFile(patched, source, 0o600))
-	must(os.WriteFile(overlay, fmt.Appendf(nil, `{"Replace":{%q:%q}}`, original, patched), 0o600))
-	must(tools.Run(t.Context(), tools.Root(), []string{"GOROOT=" + alias, "GOTOOLCHAIN=local", "CGO_ENABLED=0"}, filepath.Join(alias, "bin", "go"),
-		"build", "-trimpath", "-ldflags=-w", "-overlay="+overlay, "-o", edge, "./edge/cmd/metarelay-edge"))
-	return edge
-}
-
 func TestClockThatIsHoursOffRefusesNoKnownToken(t *testing.T) {
-	skewed := buildSkewedEdge(t)
+	skewed, err := relay.BuildSkewedEdge(t.Context(), t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
 	s := newSite(t)
 	cloud, secrets := s.Cloud(), s.Path("secrets")
 	account, _ := s.Reader("app", "secrets")
 	for _, hours := range []int{2, -2} {
 		edge := s.NewEdge(cloud, fmt.Sprint("edge", hours), "--offline-token-grace=1h")
-		edge.Path, edge.Env = skewed, append(edge.Env, fmt.Sprint(skewVariable, "=", hours))
+		edge.Skew(skewed, hours)
 		s.Start(edge.Process)
 		s.AwaitOnline(edge)
 		date, err := http.ParseTime(s.Get(edge.Admin, "/healthz").Header.Get("Date"))
