@@ -23,7 +23,10 @@ const unsyncedMetric = "metarelay_cloud_unsynced_informers"
 
 // newGatedRelay has a cloud whose calls a test can meddle with.
 func newGatedRelay(t *testing.T) (*site.Site, *gateway, *relay.Cloud, *relay.Edge) {
-	s := newSite(t)
+	return gatedRelayAt(newSite(t))
+}
+
+func gatedRelayAt(s *site.Site) (*site.Site, *gateway, *relay.Cloud, *relay.Edge) {
 	g := newGateway(s)
 	cloud := s.CloudAs(g.kubeconfig(s, s.Cluster.Token), "--namespaces="+s.Namespace)
 	return s, g, cloud, s.Edge(cloud, "edge")

@@ -48,7 +48,9 @@ func newUnsyncedView(t *testing.T) (*site.Site, *relay.Edge, string) {
 
 func TestManyWatchesAtTheApiserverLeaveTheirCallerItsWrites(t *testing.T) {
 	const count = 300
-	s, g, cloud, edge := newGatedRelay(t)
+	t.Parallel()
+	// In a shared apiserver, other tests' ConfigMaps push the first watch's version out of the history before the last has begun.
+	s, g, cloud, edge := gatedRelayAt(site.New(t, nil, binaries))
 	maps := s.Path("configmaps")
 	s.CreateMany(maps, count, func(i int) string { return fmt.Sprintf(`{"metadata":{"name":"m%d"}}`, i) })
 	watches := make([]*api.Watch, count)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/metarelay/metarelay/test/internal/api"
 	"github.com/metarelay/metarelay/test/internal/relay"
@@ -158,14 +159,15 @@ func TestOtherSitesChangesCostTheLinkNextToNothing(t *testing.T) {
 	informed := s.Inform(edge.API)
 	informed.Await("till", "1 2")
 
-	const changes = 200
-	before := edge.Link.Bytes()
+	// Heartbeats and checks go on meanwhile, for however long the changes take.
+	const changes, idleBytesPerSecond = 200, 50
+	before, began := edge.Link.Bytes(), time.Now()
 	for i := range changes {
 		s.SetEndpoints("till", "1@a1", "2@a2", fmt.Sprint(3+i%2, "@b1"))
 	}
 	s.SetEndpoints("till", "1@a1", "3@b1")
 	informed.Await("till", "1")
-	if crossed := edge.Link.Bytes() - before; crossed > 4000 {
+	if crossed := edge.Link.Bytes() - before; crossed > 4000+idleBytesPerSecond*int64(time.Since(began).Seconds()) {
 		t.Errorf("%d changes in another site have cost %d bytes", changes, crossed)
 	}
 

@@ -112,6 +112,9 @@ func awaitOnlyView(s *site.Site, edge *relay.Edge, uri string) {
 		views := s.Views(edge)
 		return site.Expect(len(views) == 1, "there are %d views", len(views))
 	})
+	// A view leaves the status a moment before it leaves the disk. This change is committed after that.
+	s.Secret("later")
+	s.AwaitSame(edge.API, uri)
 	crashOffline(s, edge)
 	if views := s.Views(edge); len(views) != 1 {
 		s.T.Errorf("after a restart there are %d views", len(views))
