@@ -50,11 +50,11 @@ demo: ## Run a cluster, the cloud and an edge on loopback (DEMO_FLAGS=--once exi
 test: ## Run the unit and end-to-end tests, against a real kube-apiserver
 	@$(TOOL) etcd kube-apiserver kubectl kube-controller-manager >/dev/null
 	$(if $(RACE),,@echo "No C compiler: testing without the race detector")
-	$(if $(RACE),CGO_ENABLED=1) $(GO) test $(if $(RACE),$(RACE) $(UNRACED)) -vet=off -count=1 -parallel=6 -timeout=30m $(TEST_FLAGS) ./test/trust ./test/e2e ./...
+	$(if $(RACE),CGO_ENABLED=1) $(GO) test $(if $(RACE),$(RACE) $(UNRACED)) -vet=off -count=1 -p=3 -parallel=6 -timeout=30m $(TEST_FLAGS) ./test/trust ./test/e2e ./...
 
 test-core: ## Test the node's budgets, age and store with hundreds of megabytes, real waits and power cuts
 	@$(TOOL) etcd kube-apiserver >/dev/null
-	$(GO) test -tags=core -vet=off -count=1 -parallel=20 -timeout=30m ./test/core $(TEST_FLAGS)
+	$(GO) test -tags=core -vet=off -count=1 -parallel=14 -timeout=30m ./test/core $(TEST_FLAGS)
 	$(GO) test -tags=core -vet=off -count=1 -parallel=4 -timeout=30m -run=^TestBulk ./test/e2e $(TEST_FLAGS)
 
 test-clusters: ## Run the fault suite behind a balancer and with Events apart (CLUSTER_FAULTS=24, SEED=n), and the main tests on kine

@@ -352,7 +352,7 @@ func TestUpgradesReachPodsServicesNodesAndAggregatedAPIs(t *testing.T) {
 }
 
 func TestWriteIsSettledByItsCompressedAnswer(t *testing.T) {
-	s := newSite(t)
+	s := newQuietSite(t)
 	maps, apiserver := s.Path("configmaps"), toApiserver(s)
 	// A cloud that cannot read the version in a write's answer has to list for it.
 	var lists atomic.Int32

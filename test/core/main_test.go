@@ -54,6 +54,9 @@ func newSite(t *testing.T) *site.Site {
 	return site.New(t, sharedPlane, binaries)
 }
 
+// newQuietSite is for a test that needs the apiserver's cache to keep up within a fraction of a second. It runs before the parallel ones.
+func newQuietSite(t *testing.T) *site.Site { return site.New(t, sharedPlane, binaries) }
+
 // newCloud relays the test's namespace alone, and so does not load what the other tests create.
 func newCloud(s *site.Site, flags ...string) *relay.Cloud {
 	s.T.Helper()

@@ -11,7 +11,7 @@ import (
 )
 
 func TestDeletionIsReadBackWhenTheCloudMayNoLongerList(t *testing.T) {
-	s := newSite(t)
+	s := newQuietSite(t)
 	g, account := newGateway(s), s.Account("cloud")
 	s.Allow(account.User, true, site.Rule("", "configmaps", "get,watch"), site.Rule("", "secrets,namespaces,nodes", "*"),
 		site.Rule("apiextensions.k8s.io,apiregistration.k8s.io,authentication.k8s.io,authorization.k8s.io,coordination.k8s.io,rbac.authorization.k8s.io", "*", "*"))
