@@ -22,6 +22,13 @@ import (
 // topologyAnnotation, on a Service, names the node label whose values are its sites.
 const topologyAnnotation = "metarelay.io/topology"
 
+// KubeEdge's way to ask for the same, with its node groups as the sites.
+const (
+	nodeGroupAnnotation = "apps.kubeedge.io/service-topology"
+	nodeGroupRange      = "range-nodegroup"
+	nodeGroupLabel      = "apps.kubeedge.io/belonging-to"
+)
+
 // rule is what a Service asks for. The zero rule shows every node all endpoints.
 type rule struct {
 	confines bool
@@ -31,7 +38,11 @@ type rule struct {
 
 // ruleOf is the only reader of a Service's annotations. A value that is no label's name confines too, as no node has that label.
 func ruleOf(service []byte) rule {
-	value := gjson.GetBytes(service, "metadata.annotations."+gjson.Escape(topologyAnnotation))
+	annotations := gjson.GetBytes(service, "metadata.annotations")
+	value := annotations.Get(gjson.Escape(topologyAnnotation))
+	if !value.Exists() && annotations.Get(gjson.Escape(nodeGroupAnnotation)).Str == nodeGroupRange {
+		return rule{confines: true, label: nodeGroupLabel}
+	}
 	return rule{confines: value.Exists(), label: strings.Clone(value.Str)}
 }
 

@@ -89,6 +89,20 @@ func TestNodeSeesTheEndpointsOfItsSite(t *testing.T) {
 	}
 }
 
+func TestKubeEdgesAnnotationConfinesToNodeGroupsUnlessOursIsThere(t *testing.T) {
+	const theirs = `"apps.kubeedge.io/service-topology":`
+	for annotations, want := range map[string]rule{
+		theirs + `"range-nodegroup"`:           {confines: true, label: "apps.kubeedge.io/belonging-to"},
+		theirs + `"range-nodegroup",` + byShop: {confines: true, label: "shop"},
+		theirs + `"range-all-nodes"`:           {},
+		theirs + `""`:                          {},
+	} {
+		if got := ruleOf([]byte(`{"metadata":{"annotations":{` + annotations + `}}}`)); got != want {
+			t.Errorf("%s gives %+v, want %+v", annotations, got, want)
+		}
+	}
+}
+
 func TestSubsetsKeepOnlyTheSitesAddresses(t *testing.T) {
 	const head, a, b = `{"metadata":{"name":"s","namespace":"n","resourceVersion":"5"}`, `{"nodeName":"a1"}`, `{"nodeName":"b1"}`
 	object := head + `,"subsets":[{"addresses":[` + a + `],"notReadyAddresses":[` + b + `],"ports":[1]},{"addresses":[` + a + `,{}],"ports":[2]}]}`
