@@ -10,11 +10,13 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/kubeedge/beehive/pkg/common"
 	"github.com/kubeedge/beehive/pkg/core"
 	beehive "github.com/kubeedge/beehive/pkg/core/context"
 	"github.com/kubeedge/beehive/pkg/core/model"
+	"k8s.io/klog/v2"
 )
 
 // Layer is a set of modules that start together and stop together: when beehive
@@ -28,6 +30,7 @@ type Layer struct {
 	done    chan struct{}
 
 	starting, running, receiving sync.WaitGroup
+	started, awaited             atomic.Bool
 
 	failure sync.Once
 	err     error
@@ -111,8 +114,18 @@ var initBus = sync.OnceFunc(func() { beehive.InitContext([]string{common.MsgCtxT
 
 // Wait blocks until all modules have stopped, and returns the first failure.
 func (l *Layer) Wait() error {
+	l.awaited.Store(true)
 	<-l.done
 	return l.err
+}
+
+// Stop stops the modules, and leaves beehive and its other modules running. It is Wait if they have started.
+func (l *Layer) Stop() error {
+	l.cancel()
+	if !l.started.Load() {
+		return nil
+	}
+	return l.Wait()
 }
 
 // supervise keeps the inboxes draining until every sender has stopped.
@@ -151,6 +164,7 @@ func (m *module) Start() {
 	// Beehive starts a module before its siblings have inboxes.
 	l.starting.Done()
 	l.starting.Wait()
+	l.started.Store(true)
 	go func() {
 		defer l.receiving.Done()
 		m.receive()
@@ -158,6 +172,14 @@ func (m *module) Start() {
 	defer l.running.Done()
 	defer l.cancel()
 	if err := m.run(l.ctx); err != nil {
-		l.failure.Do(func() { l.err = err })
+		l.failure.Do(func() { l.fail(m.name, err) })
+	}
+}
+
+// fail logs what no caller of Wait will be told, since beehive says nothing of a module that ends.
+func (l *Layer) fail(module string, err error) {
+	l.err = err
+	if !l.awaited.Load() {
+		klog.ErrorS(err, "A module has failed, and stops the relay", "module", module)
 	}
 }

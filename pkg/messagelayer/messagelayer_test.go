@@ -3,9 +3,12 @@ package messagelayer
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/textlogger"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -60,5 +63,36 @@ func TestOneModulesFailureStopsAllEvenWithFullInboxes(t *testing.T) {
 	l.Start(t.Context())
 	if err := l.Wait(); !errors.Is(err, failure) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestFailureThatNobodyAwaitsIsLogged(t *testing.T) {
+	var log strings.Builder
+	klog.SetLogger(textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(&log))))
+	defer klog.ClearLogger()
+	l := New(t.Name())
+	NewInbox[int](l, "failing").Serve(func(int) {}, func(context.Context) error { return errors.New("broken") })
+	l.Start(t.Context())
+	<-l.done
+	if !strings.Contains(log.String(), "broken") {
+		t.Errorf("the log has %q", &log)
+	}
+}
+
+func TestStopWaitsForModulesOnlyIfTheyHaveStarted(t *testing.T) {
+	l, running, ended := New(t.Name()), make(chan struct{}), false
+	NewInbox[int](l, "only").Serve(func(int) {}, func(ctx context.Context) error {
+		close(running)
+		<-ctx.Done()
+		ended = true
+		return nil
+	})
+	l.Start(t.Context())
+	<-running
+	if err := l.Stop(); err != nil || !ended {
+		t.Errorf("got %v, and the module has ended: %t", err, ended)
+	}
+	if err := New("unstarted").Stop(); err != nil {
+		t.Error(err)
 	}
 }
