@@ -5,6 +5,7 @@ package cloud
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"net"
 	"net/http"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/access"
@@ -25,6 +27,7 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/forward"
 	"github.com/metarelay/metarelay/cloud/internal/hub"
 	"github.com/metarelay/metarelay/cloud/internal/leader"
+	"github.com/metarelay/metarelay/cloud/internal/rights"
 	"github.com/metarelay/metarelay/cloud/internal/sites"
 	"github.com/metarelay/metarelay/internal/admin"
 	"github.com/metarelay/metarelay/internal/machine"
@@ -47,6 +50,13 @@ func (r *Relay) Wait() error { return r.layer.Wait() }
 // Drain turns the replica unready and lets its nodes go gradually, within
 // Config.DrainTime. A host may call it before it cancels beehive.
 func (r *Relay) Drain(ctx context.Context) { r.hub.Drain(ctx, r.drainTime) }
+
+// Shutdown drains the relay, stops it and frees its Leases, and leaves beehive running.
+// It is for a host that exits as soon as beehive is cancelled, as CloudCore does.
+func (r *Relay) Shutdown(ctx context.Context) error {
+	r.Drain(ctx)
+	return r.layer.Stop()
+}
 
 // Register checks the settings, opens the ports, loads or makes the CA, and
 // registers the relay's modules. Call it before beehive starts. ctx bounds only this call.
@@ -101,7 +111,13 @@ func (r *replica) open(ctx context.Context) (err error) {
 	if r.kube, err = r.cluster(); err != nil {
 		return err
 	}
-	r.authority, err = authority.Open(ctx, r.kube, authority.Options{Namespace: r.SystemNamespace, NodeLifetime: r.NodeCertLifetime, NodeGrace: r.NodeCertGrace})
+	r.authority, err = authority.Open(ctx, r.kube, authority.Options{
+		Namespace: r.SystemNamespace, NodeLifetime: r.NodeCertLifetime, NodeGrace: r.NodeCertGrace, JoinCAFile: r.JoinCAFile,
+	})
+	if apierrors.IsForbidden(err) {
+		unmet, _ := rights.Unmet(ctx, r.kube, r.needs()) // the first error stands without it
+		return errors.Join(err, rights.AsError(unmet))
+	}
 	return err
 }
 
@@ -125,9 +141,13 @@ func (r *replica) assemble() (err error) {
 	r.hub = hub.New(hub.Options{Authority: r.authority, Controller: toController, Office: r.office, Greeting: r.notices, Refused: refused, Registry: r.registry})
 	r.addControllers()
 	election := leader.Election{Timing: r.timing(), Leases: r.kube.Leases, Namespace: r.SystemNamespace, Identity: r.name}
+	permissions := rights.NewMonitor(r.kube, r.needs())
 	status := &http.Server{Handler: admin.Handler(admin.Options{
 		Registry: r.registry, Pprof: r.Pprof,
-		Ready: []admin.Check{{Name: "apiserver", Probe: all.catalog.Reachable}, {Name: "secrets", Probe: r.authority.Synced}, {Name: "shutdown", Probe: r.hub.Admitting}},
+		Ready: []admin.Check{
+			{Name: "apiserver", Probe: all.catalog.Reachable}, {Name: "secrets", Probe: r.authority.Synced}, {Name: "shutdown", Probe: r.hub.Admitting},
+			{Name: "permissions", Probe: permissions.Essential}, {Name: "further-permissions", Probe: permissions.Others, Warns: true},
+		},
 	})}
 
 	announce := func() {
@@ -144,7 +164,7 @@ func (r *replica) assemble() (err error) {
 			func(ctx context.Context) error { return r.hub.Run(ctx, r.nodePort) })
 	})
 	toController.Serve(streams.Handle, func(ctx context.Context) error {
-		return serve.All(ctx, streams.Run, center.Run, topology.Run, all.catalog.Run, all.reviewer.Run, nodes.Run, r.office.Run, serve.On(r.adminPort, status),
+		return serve.All(ctx, streams.Run, center.Run, topology.Run, all.catalog.Run, all.reviewer.Run, nodes.Run, r.office.Run, permissions.Run, serve.On(r.adminPort, status),
 			func(ctx context.Context) error { return r.controllers.Run(ctx, election, r.registry) })
 	})
 	return nil

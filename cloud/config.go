@@ -12,13 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
-	"github.com/metarelay/metarelay/cloud/internal/autonomy"
+	"github.com/metarelay/metarelay/cloud/internal/authority"
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/cloud/internal/controllers"
 	"github.com/metarelay/metarelay/cloud/internal/leader"
-	"github.com/metarelay/metarelay/cloud/internal/nodelabel"
 	"github.com/metarelay/metarelay/cloud/internal/reach"
-	"github.com/metarelay/metarelay/cloud/internal/rollout"
+	"github.com/metarelay/metarelay/cloud/internal/rights"
 	"github.com/metarelay/metarelay/internal/serve"
 )
 
@@ -29,6 +28,8 @@ type Config struct {
 	Kubeconfig string
 	// RESTConfig, if set, is used instead of Kubeconfig.
 	RESTConfig *rest.Config
+	// ServiceAccount, if set, is the NAMESPACE/NAME that the relay calls the cluster as. The host's own account only gets its tokens.
+	ServiceAccount string
 	// Listen is where nodes connect.
 	Listen string
 	// AdminListen is where health and metrics are served. Empty turns that off.
@@ -53,6 +54,8 @@ type Config struct {
 	InformerIdleTime time.Duration
 	// NodeCertLifetime is that of a node's certificate. NodeCertGrace is how long after that the node still gets in.
 	NodeCertLifetime, NodeCertGrace time.Duration
+	// JoinCAFile, if set, has the CAs whose node certificates serve in place of a join token.
+	JoinCAFile string
 	// ServingAddresses are the addresses and ranges, besides loopback and link-local ones, that nodes may have serving certificates for.
 	ServingAddresses []string
 	// ServingSigner signs the nodes' serving certificates. Empty means kubernetes.io/kubelet-serving.
@@ -93,7 +96,7 @@ type settings struct {
 
 func (c Config) check() (*settings, error) {
 	s := &settings{Config: c}
-	names := []string{views, forwarding, servingCertificates, nodeStatus, tokenCleaner, autonomy.Name, nodelabel.Name, rollout.Name}
+	names := controllers.Own()
 	for _, own := range c.HostControllers {
 		names = append(names, own.Name)
 	}
@@ -116,6 +119,13 @@ func (c Config) check() (*settings, error) {
 	}
 	if c.NodeCertLifetime < time.Second || c.NodeCertGrace < 0 {
 		errs = append(errs, errors.New("--node-cert-lifetime must be at least 1s, and --node-cert-grace must not be negative"))
+	}
+	if c.ServiceAccount != "" {
+		errs = append(errs, cluster.CheckServiceAccount(c.ServiceAccount))
+	}
+	if c.JoinCAFile != "" {
+		_, err := authority.ReadJoinCAs(c.JoinCAFile)
+		errs = append(errs, err)
 	}
 	if c.Listen == "" {
 		errs = append(errs, errors.New("--listen must not be empty"))
@@ -140,12 +150,9 @@ func (c Config) timing() leader.Timing {
 }
 
 func (c Config) cluster() (*cluster.Cluster, error) {
-	config := c.RESTConfig
-	if config == nil {
-		var err error
-		if config, err = cluster.LoadConfig(c.Kubeconfig); err != nil {
-			return nil, err
-		}
-	}
-	return cluster.New(config, c.KubeAPIQPS, c.KubeAPIBurst)
+	return cluster.Options{RESTConfig: c.RESTConfig, Kubeconfig: c.Kubeconfig, ServiceAccount: c.ServiceAccount, QPS: c.KubeAPIQPS, Burst: c.KubeAPIBurst}.Connect()
+}
+
+func (s *settings) needs() []rights.Need {
+	return rights.Settings{SystemNamespace: s.SystemNamespace, ServingSigner: s.ServingSigner, Limits: s.limits, Controllers: s.controllers}.Needs()
 }

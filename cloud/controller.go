@@ -15,16 +15,6 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/nodestatus"
 	"github.com/metarelay/metarelay/cloud/internal/rollout"
 	"github.com/metarelay/metarelay/internal/post"
-	"github.com/metarelay/metarelay/pkg/protocol"
-)
-
-// The relay's own controllers.
-const (
-	views               = "views"
-	forwarding          = "forwarding"
-	servingCertificates = "serving-certificates"
-	nodeStatus          = protocol.StatusModule
-	tokenCleaner        = "token-cleaner"
 )
 
 // ErrNotConnected means that a message was not sent, as its node is not linked to this replica.
@@ -86,19 +76,19 @@ func (c Controller) with(shared *Shared) controllers.Controller {
 
 // addControllers adds those with work of their own. The others answer streams, in services.
 func (r *replica) addControllers() {
-	r.controllers.Add(tokenCleaner, r.office, controllers.Controller{Lead: r.authority.CleanTokens})
-	if r.controllers.Off(nodeStatus) == nil {
+	r.controllers.Add(controllers.TokenCleaner, r.office, controllers.Controller{Lead: r.authority.CleanTokens})
+	if r.controllers.Off(controllers.NodeStatus) == nil {
 		recorder := nodestatus.NewRecorder(nodestatus.Options{
 			Cluster: r.kube, Hub: r.hub, Namespace: r.SystemNamespace, Replica: r.name, LeaseDuration: r.LeaderElectLeaseDuration,
 		})
-		r.controllers.Add(nodeStatus, r.office, controllers.Controller{Run: recorder.Run, Lead: recorder.Lead, Handle: recorder.Handle})
+		r.controllers.Add(controllers.NodeStatus, r.office, controllers.Controller{Run: recorder.Run, Lead: recorder.Lead, Handle: recorder.Handle})
 	}
 	nodes := fleet.NewNodes(r.kube)
 	keeper := &autonomy.Controller{Cluster: r.kube, Nodes: nodes, SystemNamespace: r.SystemNamespace, Namespaces: r.limits.Namespaces()}
-	r.controllers.Add(autonomy.Name, r.office, controllers.Controller{Lead: keeper.Lead})
+	r.controllers.Add(controllers.Autonomy, r.office, controllers.Controller{Lead: keeper.Lead})
 	labeller := &nodelabel.Controller{Cluster: r.kube, Nodes: nodes, Authority: r.authority, Namespace: r.SystemNamespace}
-	r.controllers.Add(nodelabel.Name, r.office, controllers.Controller{Lead: labeller.Lead})
-	r.controllers.Add(rollout.Name, r.office, controllers.Controller{Lead: rollout.New(r.kube, nodes, r.SystemNamespace).Lead})
+	r.controllers.Add(controllers.NodeLabels, r.office, controllers.Controller{Lead: labeller.Lead})
+	r.controllers.Add(controllers.EdgeUpgrades, r.office, controllers.Controller{Lead: rollout.New(r.kube, nodes, r.SystemNamespace).Lead})
 	shared := &Shared{RESTConfig: r.kube.Config, Client: r.kube.Typed, Dynamic: r.kube.Dynamic, hub: r.hub}
 	for _, c := range r.HostControllers {
 		r.controllers.Add(c.Name, r.office, c.with(shared))

@@ -42,12 +42,12 @@ func (all *services) serve(s *exchange.Stream, opening protocol.Frame) error {
 	case *protocol.Hold:
 		return all.reviewer.Hold(s, request)
 	case *protocol.Request:
-		if err := all.controllers.Off(forwarding); err != nil {
+		if err := all.controllers.Off(controllers.Forwarding); err != nil {
 			return err
 		}
 		return all.forwarder.Forward(s, request)
 	case *protocol.Certify:
-		if err := all.controllers.Off(servingCertificates); err != nil {
+		if err := all.controllers.Off(controllers.ServingCertificates); err != nil {
 			return err
 		}
 		return all.certifier.Certify(s, request)
@@ -65,7 +65,7 @@ func (all *services) serve(s *exchange.Stream, opening protocol.Frame) error {
 
 // admit returns the scope if the node may have a view of it.
 func (all *services) admit(s *exchange.Stream, asked protocol.Scope, grant []byte) (*selector.Selector, error) {
-	if err := all.controllers.Off(views); err != nil {
+	if err := all.controllers.Off(controllers.Views); err != nil {
 		return nil, err
 	}
 	scope, err := selector.Parse(asked)

@@ -19,6 +19,8 @@ import (
 type Check struct {
 	Name  string
 	Probe func() error
+	// Warns makes a failure a part of the answer, which still succeeds.
+	Warns bool
 }
 
 // NewRegistry returns a metrics registry with the process's own metrics in it.
@@ -59,16 +61,20 @@ type checks []Check
 
 func (all checks) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var report strings.Builder
-	failed := false
+	failed, warned := false, false
 	for _, c := range all {
 		if slices.Contains(r.URL.Query()["exclude"], c.Name) {
 			continue
 		}
-		if err := c.Probe(); err != nil {
+		switch err := c.Probe(); {
+		case err == nil:
+			fmt.Fprintf(&report, "[+]%s ok\n", c.Name)
+		case c.Warns:
+			warned = true
+			fmt.Fprintf(&report, "[!]%s warns: %v\n", c.Name, err)
+		default:
 			failed = true
 			fmt.Fprintf(&report, "[-]%s failed: %v\n", c.Name, err)
-		} else {
-			fmt.Fprintf(&report, "[+]%s ok\n", c.Name)
 		}
 	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
@@ -77,7 +83,7 @@ func (all checks) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case failed:
 		w.WriteHeader(http.StatusServiceUnavailable)
 		fmt.Fprint(w, report.String())
-	case r.URL.Query().Has("verbose"):
+	case warned || r.URL.Query().Has("verbose"):
 		fmt.Fprint(w, report.String(), "ok")
 	default:
 		fmt.Fprint(w, "ok")

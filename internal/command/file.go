@@ -36,6 +36,15 @@ func addFile(root *cobra.Command, validate func() error) {
 	}
 }
 
+// ApplyFile sets a command's flags from a file as --config does, for a program whose command line is another's.
+func ApplyFile(cmd *cobra.Command, path string) error {
+	settings, err := readMapping(path)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return applyFile(cmd, path, settings)
+}
+
 // applyFile gives each flag that the command line left alone the value of its
 // key in the file. It names every mistake, and quotes no value, as one may be a token.
 func applyFile(cmd *cobra.Command, path string, settings []*yaml.Node) error {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -41,7 +42,17 @@ func Pin(cert *x509.Certificate) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// JoinRequest is the JSON body of a POST to JoinPath, which has the join token as its bearer token.
+// NodeNameIn returns the name in the certificate of a kubelet or an edgecore.
+func NodeNameIn(cert *x509.Certificate) (string, error) {
+	name, isNode := strings.CutPrefix(cert.Subject.CommonName, "system:node:")
+	if !isNode || !slices.Contains(cert.Subject.Organization, "system:nodes") || CheckNodeName(name) != nil {
+		return "", fmt.Errorf("the certificate is for %.300q, and names no node as O=system:nodes, CN=system:node:NAME would", cert.Subject.String())
+	}
+	return name, nil
+}
+
+// JoinRequest is the JSON body of a POST to JoinPath. That has the join token as its bearer
+// token, or else comes with the node's certificate from a CA that the cloud trusts for joins.
 type JoinRequest struct {
 	Node string `json:"node"`
 	// CSR proves that the node has its key. It is DER, and only its key is used.

@@ -40,8 +40,10 @@ const (
 	FeaturesHeader = "Metarelay-Features"
 	// FeatureTunnels says that the cloud takes a Request with Upgrade, with More, and with any header.
 	FeatureTunnels = "tunnels"
-	// JoinPath is where a node trades a join token for a certificate.
+	// JoinPath is where a node trades a join token, or a certificate that it holds, for one of the relay's.
 	JoinPath = "/v1/join"
+	// JoinCheckPath takes the same request and says whether it would be admitted. The first release has none.
+	JoinCheckPath = "/v1/join/check"
 	// ServerName is the name in the cloud's certificate, whatever address it is reached by.
 	ServerName = "metarelay-cloud"
 )

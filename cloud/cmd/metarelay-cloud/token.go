@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -11,28 +10,9 @@ import (
 
 	"github.com/metarelay/metarelay/cloud"
 	"github.com/metarelay/metarelay/cloud/internal/authority"
-	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/internal/command"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
-
-// openAuthority is for a command that has nothing to do unless there is a CA.
-func openAuthority(ctx context.Context, config *cloud.Config) (*authority.Authority, *cluster.Cluster, error) {
-	return openWith(ctx, config, authority.Options{Namespace: config.SystemNamespace, Existing: true})
-}
-
-func openWith(ctx context.Context, config *cloud.Config, options authority.Options) (*authority.Authority, *cluster.Cluster, error) {
-	rest, err := cluster.LoadConfig(config.Kubeconfig)
-	if err != nil {
-		return nil, nil, err
-	}
-	kube, err := cluster.New(rest, config.KubeAPIQPS, config.KubeAPIBurst)
-	if err != nil {
-		return nil, nil, err
-	}
-	ca, err := authority.Open(ctx, kube, options)
-	return ca, kube, err
-}
 
 func newTokenCommand(config *cloud.Config) *cobra.Command {
 	var node string

@@ -46,6 +46,8 @@ type Options struct {
 	Existing bool
 	// NodeLifetime is that of a node's certificate, and NodeGrace how long after that it can still be renewed.
 	NodeLifetime, NodeGrace time.Duration
+	// JoinCAFile, if set, has the CAs whose node certificates serve in place of a join token.
+	JoinCAFile string
 }
 
 // Authority admits nodes.
@@ -83,6 +85,9 @@ func Open(ctx context.Context, c *cluster.Cluster, options Options) (*Authority,
 		if secret, err = a.create(ctx); apierrors.IsAlreadyExists(err) {
 			secret, err = a.secrets.Get(ctx, caSecret, metav1.GetOptions{})
 		}
+	}
+	if refusal, refused := errors.AsType[*cluster.AccountError](err); refused {
+		return nil, refusal
 	}
 	if _, unreachable := errors.AsType[*url.Error](err); unreachable {
 		return nil, fmt.Errorf("cannot reach the cluster at %s: %w", c.Config.Host, errors.Unwrap(err))

@@ -9,6 +9,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -89,78 +90,6 @@ func (a *Authority) Nodes(ctx context.Context) ([]Node, error) {
 	return nodes, err
 }
 
-// Join checks a token and returns the node's certificate.
-func (a *Authority) Join(ctx context.Context, text string, request protocol.JoinRequest) ([]byte, error) {
-	if err := protocol.CheckNodeName(request.Node); err != nil {
-		return nil, Denial(err.Error())
-	}
-	csr, err := x509.ParseCertificateRequest(request.CSR)
-	if err != nil || csr.CheckSignature() != nil {
-		return nil, Denial("the certificate request is not valid")
-	}
-	ctx = cluster.Quiet(ctx)
-	pin := protocol.Pin(&x509.Certificate{RawSubjectPublicKeyInfo: csr.RawSubjectPublicKeyInfo})
-	// Of two that claim a name at once, the second finds the first's Secret on its next try.
-	err = retry.OnError(retry.DefaultRetry, func(err error) bool { return apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) }, func() error {
-		// The node's Secret is read first, so that a revocation, which deletes tokens first, cannot slip between.
-		known, lost, err := a.latest(ctx, request.Node)
-		if err != nil {
-			return err
-		}
-		if lost {
-			return errRecordLost
-		}
-		token, err := a.checkToken(ctx, text)
-		if err != nil {
-			return err
-		}
-		if err := a.mayClaim(ctx, token, request.Node, pin, known); err != nil {
-			return err
-		}
-		switch {
-		case known == nil:
-			return a.write(ctx, nil, nodeSecret(request.Node, pin))
-		case nodeOf(known) != Node{Name: request.Node, pin: pin}:
-			return a.write(ctx, known, succeeding(known, request.Node, pin))
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return a.issue(request.Node, csr.PublicKey)
-}
-
-// mayClaim lets a token without a name have only a name that is nobody's, or this key's already.
-func (a *Authority) mayClaim(ctx context.Context, token Token, name, pin string, known *corev1.Secret) error {
-	const advice = ": use a token made with --node"
-	switch {
-	case known != nil && !nodeOf(known).Revoked && slices.Contains(displacedIn(known), pin) && token.version < versionOf(known):
-		// Two machines that have one token would take turns.
-		return ErrDisplaced
-	case token.Node == name:
-		return nil
-	case token.Node != "":
-		return Denial(fmt.Sprintf("the join token is for node %q, not %q", token.Node, name))
-	case known != nil && nodeOf(known).Revoked:
-		return errRevoked
-	case known != nil && nodeOf(known).pin == pin:
-		return nil
-	case known != nil:
-		return Denial(fmt.Sprintf("another node has already joined as %q", name) + advice)
-	}
-	_, err := a.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	switch {
-	case err == nil:
-		return Denial(fmt.Sprintf("the cluster already has a Node named %q", name) + advice)
-	case apierrors.IsForbidden(err):
-		return Denial("the cloud may not get Nodes, so it cannot tell that the name is free" + advice)
-	case apierrors.IsNotFound(err):
-		return nil
-	}
-	return err
-}
-
 // issue signs a certificate that is good for a TLS client and nothing else.
 func (a *Authority) issue(name string, key crypto.PublicKey) ([]byte, error) {
 	ca := a.ca.Load()
@@ -224,6 +153,24 @@ func (a *Authority) Admit(ctx context.Context, cert *x509.Certificate) error {
 	return nil
 }
 
+// ErrNotJoined is Revoke's for a name that no node has joined under.
+var ErrNotJoined = errors.New("no node has joined")
+
+// Bar gives a name that no node has joined under the record of a revoked one.
+func (a *Authority) Bar(ctx context.Context, name string) error {
+	if err := protocol.CheckNodeName(name); err != nil {
+		return err
+	}
+	record := nodeSecret(name, "")
+	record.Data[keyRevoked] = now()
+	if err := a.write(ctx, nil, record); !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	return nil
+}
+
+func now() []byte { return []byte(time.Now().UTC().Format(time.RFC3339Nano)) }
+
 // Revoke shuts a node out, and deletes the tokens made for it, which it may still have.
 func (a *Authority) Revoke(ctx context.Context, name string) error {
 	ctx = cluster.Quiet(ctx)
@@ -233,10 +180,10 @@ func (a *Authority) Revoke(ctx context.Context, name string) error {
 			return err
 		}
 		if known == nil {
-			return fmt.Errorf("no node has joined as %q", name)
+			return fmt.Errorf("%w as %q", ErrNotJoined, name)
 		}
 		tokensLeft := a.DeleteTokens(ctx, func(t Token) bool { return t.Node == name })
-		known.Data[keyRevoked] = []byte(time.Now().UTC().Format(time.RFC3339Nano))
+		known.Data[keyRevoked] = now()
 		if _, err := a.secrets.Update(ctx, known, metav1.UpdateOptions{}); err != nil || tokensLeft == nil {
 			return err
 		}

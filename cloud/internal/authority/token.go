@@ -122,15 +122,6 @@ func (a *Authority) CleanTokens(ctx context.Context) error {
 	return nil
 }
 
-// LooksValid says, without a call to the apiserver, whether a token is one that is known and has not expired.
-func (a *Authority) LooksValid(text string) bool {
-	token, err := protocol.ParseJoinToken(text)
-	if err == nil {
-		_, err = judgeToken(token, a.cache.Get(tokenPrefix+token.ID))
-	}
-	return err == nil
-}
-
 // checkToken asks the apiserver itself: a token may be used the moment it is made, and not after it is deleted.
 func (a *Authority) checkToken(ctx context.Context, text string) (Token, error) {
 	token, err := protocol.ParseJoinToken(text)

@@ -14,13 +14,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/cloud/internal/controllers"
 	"github.com/metarelay/metarelay/cloud/internal/fleet"
 	"github.com/metarelay/metarelay/cloud/internal/reconcile"
+	"github.com/metarelay/metarelay/cloud/internal/rights"
 	"github.com/metarelay/metarelay/cloud/internal/summary"
 )
-
-// Name is what --controllers switches.
-const Name = "autonomy"
 
 // markerName is a Lease that exists while any pod may have a lifted limit. Without it, and without an annotated Node, a leader reads no pods.
 const markerName = "metarelay-autonomy"
@@ -36,11 +35,11 @@ type Controller struct {
 
 // Lead works until ctx ends.
 func (c *Controller) Lead(ctx context.Context) error {
-	rights := fleet.Rights()
+	wanted := fleet.Rights()
 	for _, namespace := range c.namespaces() {
-		rights = append(rights, reconcile.Rights(corev1.Resource("pods"), namespace, "get", "list", "watch", "patch")...)
+		wanted = append(wanted, rights.To(corev1.Resource("pods"), namespace, "get", "list", "watch", "patch")...)
 	}
-	if !reconcile.AwaitRights(ctx, c.Cluster, Name, rights) {
+	if !reconcile.AwaitRights(ctx, c.Cluster, controllers.Autonomy, wanted) {
 		return nil
 	}
 	var reporting sync.WaitGroup

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/cloud/internal/controllers"
 	"github.com/metarelay/metarelay/cloud/internal/fleet"
 	"github.com/metarelay/metarelay/cloud/internal/reconcile"
 	"github.com/metarelay/metarelay/cloud/internal/summary"
@@ -39,7 +40,7 @@ func (k *keeper) run(ctx context.Context) (patched bool) {
 	for _, pods := range k.pods {
 		defer pods.Follow(changed)()
 	}
-	reconcile.Loop{Controller: Name, Pace: reconcile.NewPace(k.cluster), Changed: changed, Look: k.look, Mend: k.mend}.Run(ctx)
+	reconcile.Loop{Controller: controllers.Autonomy, Pace: reconcile.NewPace(k.cluster), Changed: changed, Look: k.look, Mend: k.mend}.Run(ctx)
 	return k.patched.Load()
 }
 

@@ -100,10 +100,7 @@ func (c *Certifier) vet(node string, der []byte) error {
 
 // submit leaves one approved request for the node, which has exactly the text that was vetted.
 func (c *Certifier) submit(ctx context.Context, name string, text []byte) error {
-	want := certificatesv1.CertificateSigningRequestSpec{
-		Request: text, SignerName: c.signer.Name,
-		Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageServerAuth},
-	}
+	want := c.signer.specOf(text)
 	csr, err := c.requests.Get(ctx, name, metav1.GetOptions{})
 	stale := err == nil && (!bytes.Equal(csr.Spec.Request, text) || csr.Spec.SignerName != want.SignerName || !slices.Equal(csr.Spec.Usages, want.Usages))
 	if stale {

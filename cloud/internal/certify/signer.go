@@ -121,15 +121,26 @@ func (s *Signer) sumOf(chainPEM []byte) uint64 {
 	if t == nil {
 		return 0
 	}
-	// Another signer's CA may reach pods in another way.
-	if s.Name != certificatesv1.KubeletServingSignerName || t.roots == "" {
-		return t.sum
-	}
-	if err := verify(chainPEM, t.roots); err != nil {
+	if err := s.trustedByPods(t, chainPEM); err != nil {
 		klog.InfoS("Pods will not trust what the signer has signed; the node will ask again", "signer", s.Name, "cause", err.Error())
 		return 0
 	}
 	return t.sum
+}
+
+// trustedByPods returns nil too where the cloud cannot tell. Another signer's CA may reach pods in another way.
+func (s *Signer) trustedByPods(t *trust, chainPEM []byte) error {
+	if s.Name != certificatesv1.KubeletServingSignerName || t.roots == "" {
+		return nil
+	}
+	return verify(chainPEM, t.roots)
+}
+
+func (s *Signer) specOf(request []byte) certificatesv1.CertificateSigningRequestSpec {
+	return certificatesv1.CertificateSigningRequestSpec{
+		Request: request, SignerName: s.Name,
+		Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageServerAuth},
+	}
 }
 
 // keeps returns the Sum that a certificate of the first release's is good for, or 0. So an upgrade costs no new ones.

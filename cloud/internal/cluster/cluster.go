@@ -34,8 +34,34 @@ type Cluster struct {
 	reachability reachability
 }
 
-// LoadConfig finds the cluster as kubectl does, and in a pod as pods do.
-func LoadConfig(kubeconfig string) (*rest.Config, error) {
+// Options say which cluster to call, as whom, and how often.
+type Options struct {
+	// RESTConfig, if set, is used instead of Kubeconfig.
+	RESTConfig *rest.Config
+	Kubeconfig string
+	// ServiceAccount, if set, is the NAMESPACE/NAME to call as.
+	ServiceAccount string
+	QPS            float32
+	Burst          int
+}
+
+// Connect makes the clients without calling the cluster.
+func (o Options) Connect() (c *Cluster, err error) {
+	config := o.RESTConfig
+	if config == nil {
+		config, err = loadConfig(o.Kubeconfig)
+	}
+	if err == nil && o.ServiceAccount != "" {
+		config, err = asServiceAccount(config, o.ServiceAccount)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return New(config, o.QPS, o.Burst)
+}
+
+// loadConfig finds the cluster as kubectl does, and in a pod as pods do.
+func loadConfig(kubeconfig string) (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = kubeconfig
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
@@ -48,7 +74,7 @@ func LoadConfig(kubeconfig string) (*rest.Config, error) {
 	return config, nil
 }
 
-// New makes the clients without calling the cluster.
+// New is Connect for a configuration that is complete.
 func New(config *rest.Config, qps float32, burst int) (*Cluster, error) {
 	c := &Cluster{Config: rest.CopyConfig(config)}
 	c.Config.UserAgent = "metarelay-cloud"

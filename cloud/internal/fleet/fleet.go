@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
-	"github.com/metarelay/metarelay/cloud/internal/reconcile"
+	"github.com/metarelay/metarelay/cloud/internal/rights"
 	"github.com/metarelay/metarelay/cloud/internal/summary"
 )
 
@@ -44,8 +44,8 @@ type Nodes = summary.Cache[Node]
 func NewNodes(c *cluster.Cluster) *Nodes { return summary.New(c.Typed.CoreV1().Nodes(), summarize) }
 
 // Rights are those that following the Nodes takes, and any more verbs on them.
-func Rights(more ...string) []reconcile.Right {
-	return reconcile.Rights(corev1.Resource("nodes"), "", append([]string{"list", "watch"}, more...)...)
+func Rights(more ...string) []rights.Right {
+	return rights.To(corev1.Resource("nodes"), "", append([]string{"list", "watch"}, more...)...)
 }
 
 func summarize(object *corev1.Node) Node {

@@ -83,6 +83,7 @@ func New(options Options) *Hub {
 func (h *Hub) Run(ctx context.Context, l net.Listener) error {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST "+protocol.JoinPath, h.join)
+	mux.HandleFunc("POST "+protocol.JoinCheckPath, h.checkJoin)
 	mux.HandleFunc("GET "+protocol.LinkPath, func(w http.ResponseWriter, r *http.Request) { h.connect(ctx, w, r) })
 	var http1 http.Protocols
 	http1.SetHTTP1(true)

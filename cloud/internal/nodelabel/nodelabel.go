@@ -14,13 +14,11 @@ import (
 
 	"github.com/metarelay/metarelay/cloud/internal/authority"
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/cloud/internal/controllers"
 	"github.com/metarelay/metarelay/cloud/internal/fleet"
 	"github.com/metarelay/metarelay/cloud/internal/reconcile"
 	"github.com/metarelay/metarelay/cloud/internal/summary"
 )
-
-// Name is what --controllers switches.
-const Name = "node-labels"
 
 // Controller adds fleet.EdgeLabel.
 type Controller struct {
@@ -33,7 +31,7 @@ type Controller struct {
 
 // Lead works until ctx ends.
 func (c *Controller) Lead(ctx context.Context) error {
-	if !reconcile.AwaitRights(ctx, c.Cluster, Name, fleet.Rights("get", "patch")) {
+	if !reconcile.AwaitRights(ctx, c.Cluster, controllers.NodeLabels, fleet.Rights("get", "patch")) {
 		return nil
 	}
 	var moving sync.WaitGroup
@@ -43,7 +41,7 @@ func (c *Controller) Lead(ctx context.Context) error {
 	changed := summary.NewSignal()
 	defer c.Nodes.Follow(changed)()
 	defer c.Authority.OnJoin(changed.Raise)()
-	reconcile.Loop{Controller: Name, Pace: reconcile.NewPace(c.Cluster), Changed: changed, Look: c.look, Mend: c.label}.Run(ctx)
+	reconcile.Loop{Controller: controllers.NodeLabels, Pace: reconcile.NewPace(c.Cluster), Changed: changed, Look: c.look, Mend: c.label}.Run(ctx)
 	return nil
 }
 

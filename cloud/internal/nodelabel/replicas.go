@@ -12,8 +12,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/cloud/internal/controllers"
 	"github.com/metarelay/metarelay/cloud/internal/fleet"
 	"github.com/metarelay/metarelay/cloud/internal/reconcile"
+	"github.com/metarelay/metarelay/cloud/internal/rights"
 	"github.com/metarelay/metarelay/cloud/internal/summary"
 )
 
@@ -62,13 +64,13 @@ type mover struct {
 func (c *Controller) moveReplicas(ctx context.Context) {
 	changed := summary.NewSignal()
 	defer c.Nodes.Follow(changed)()
-	rights := reconcile.Rights(corev1.Resource("pods"), c.Namespace, "list", "watch", "delete")
-	if !changed.Until(ctx, c.anyEdge) || !reconcile.AwaitRights(ctx, c.Cluster, Name, rights) {
+	wanted := rights.To(corev1.Resource("pods"), c.Namespace, "list", "watch", "delete")
+	if !changed.Until(ctx, c.anyEdge) || !reconcile.AwaitRights(ctx, c.Cluster, controllers.NodeLabels, wanted) {
 		return
 	}
 	m := &mover{cluster: c.Cluster, namespace: c.Namespace, nodes: c.Nodes, replicas: summary.New(c.Cluster.Typed.CoreV1().Pods(c.Namespace), summarize)}
 	defer m.replicas.Follow(changed)()
-	reconcile.Loop{Controller: Name, Pace: reconcile.NewPace(c.Cluster), Changed: changed, Look: m.look, Mend: m.move}.Run(ctx)
+	reconcile.Loop{Controller: controllers.NodeLabels, Pace: reconcile.NewPace(c.Cluster), Changed: changed, Look: m.look, Mend: m.move}.Run(ctx)
 }
 
 func (c *Controller) anyEdge() bool {

@@ -48,6 +48,9 @@ func Parse(namespaces, resources, aggregated []string) (l Limits, err error) {
 // Namespaces returns none if the cloud is not confined.
 func (l Limits) Namespaces() []string { return l.namespaces }
 
+// Resources returns none if all are relayed.
+func (l Limits) Resources() []string { return l.resources }
+
 // RelaysAggregated says whether the operator has vouched that a group's server shows every caller the same objects.
 func (l Limits) RelaysAggregated(group string) bool { return slices.Contains(l.aggregated, group) }
 

@@ -15,13 +15,12 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/cloud/internal/controllers"
 	"github.com/metarelay/metarelay/cloud/internal/fleet"
 	"github.com/metarelay/metarelay/cloud/internal/reconcile"
+	"github.com/metarelay/metarelay/cloud/internal/rights"
 	"github.com/metarelay/metarelay/cloud/internal/summary"
 )
-
-// Name is what --controllers switches.
-const Name = "edge-upgrades"
 
 // Controller deletes the outdated pods of the annotated DaemonSets in the relay's namespace. The cluster makes the new ones.
 type Controller struct {
@@ -45,23 +44,23 @@ func New(c *cluster.Cluster, nodes *fleet.Nodes, namespace string) *Controller {
 
 // Lead works until ctx ends. It follows nothing but the DaemonSets until one is annotated.
 func (c *Controller) Lead(ctx context.Context) error {
-	if !reconcile.AwaitRights(ctx, c.cluster, Name, reconcile.Rights(appsv1.Resource("daemonsets"), c.namespace, "list", "watch")) {
+	if !reconcile.AwaitRights(ctx, c.cluster, controllers.EdgeUpgrades, rights.To(appsv1.Resource("daemonsets"), c.namespace, "list", "watch")) {
 		return nil
 	}
 	changed := summary.NewSignal()
 	defer c.sets.Follow(changed)()
-	rights := slices.Concat(
+	wanted := slices.Concat(
 		fleet.Rights(),
-		reconcile.Rights(appsv1.Resource("controllerrevisions"), c.namespace, "list", "watch"),
-		reconcile.Rights(corev1.Resource("pods"), c.namespace, "list", "watch", "delete"),
+		rights.To(appsv1.Resource("controllerrevisions"), c.namespace, "list", "watch"),
+		rights.To(corev1.Resource("pods"), c.namespace, "list", "watch", "delete"),
 	)
-	if !changed.Until(ctx, func() bool { return len(c.annotated()) > 0 }) || !reconcile.AwaitRights(ctx, c.cluster, Name, rights) {
+	if !changed.Until(ctx, func() bool { return len(c.annotated()) > 0 }) || !reconcile.AwaitRights(ctx, c.cluster, controllers.EdgeUpgrades, wanted) {
 		return nil
 	}
 	defer c.nodes.Follow(changed)()
 	defer c.revisions.Follow(changed)()
 	defer c.pods.Follow(changed)()
-	reconcile.Loop{Controller: Name, Pace: reconcile.NewPace(c.cluster), Changed: changed, Look: c.look, Mend: c.advance}.Run(ctx)
+	reconcile.Loop{Controller: controllers.EdgeUpgrades, Pace: reconcile.NewPace(c.cluster), Changed: changed, Look: c.look, Mend: c.advance}.Run(ctx)
 	return nil
 }
 

@@ -1,0 +1,86 @@
+package diagnose
+
+import (
+	"bytes"
+	"context"
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/metarelay/metarelay/cloud/internal/authority"
+	"github.com/metarelay/metarelay/cloud/internal/cluster"
+)
+
+// KubeEdge has these names built in, or in its chart.
+const (
+	kubeEdgeNamespace   = "kubeedge"
+	kubeEdgeCASecret    = "casecret"
+	kubeEdgeCAKey       = "cadata"
+	cloudCoreDeployment = "cloudcore"
+)
+
+// named lists, since the chart grants no get on what is relayed.
+func named(name string) metav1.ListOptions {
+	return metav1.ListOptions{FieldSelector: "metadata.name=" + name}
+}
+
+func (i *installation) tryJoinCAs(ctx context.Context) {
+	const remedy = "Put the CA that signs the nodes' certificates into --join-ca-file, which is the chart's relay.joinCA."
+	var trusted []*x509.Certificate
+	if i.config.JoinCAFile != "" {
+		trusted, _ = authority.ReadJoinCAs(i.config.JoinCAFile) // Validate has read it
+	}
+	expired := func(ca *x509.Certificate) bool { return time.Now().After(ca.NotAfter) }
+	theirs := i.kubeEdgeCA(ctx)
+	switch {
+	case theirs != nil && !slices.ContainsFunc(trusted, func(ca *x509.Certificate) bool { return bytes.Equal(ca.Raw, theirs) }):
+		i.Warn("join", "KubeEdge's CA is not trusted for joins, so each of its nodes needs a token", remedy)
+	case trusted == nil:
+		i.Pass("join", "nodes join with tokens")
+	case slices.ContainsFunc(trusted, expired):
+		i.Fail("join", fmt.Sprintf("the CA %q has expired", trusted[slices.IndexFunc(trusted, expired)].Subject), remedy)
+	default:
+		i.Pass("join", "nodes join with tokens, or with certificates from a CA in "+i.config.JoinCAFile)
+	}
+}
+
+// kubeEdgeCA returns DER, or nil if there is none that the cloud may read.
+func (i *installation) kubeEdgeCA(ctx context.Context) []byte {
+	ctx, cancel := context.WithTimeout(ctx, cluster.Timeout)
+	defer cancel()
+	list, err := i.kube.Typed.CoreV1().Secrets(kubeEdgeNamespace).List(ctx, named(kubeEdgeCASecret))
+	if err != nil || len(list.Items) == 0 {
+		return nil
+	}
+	return list.Items[0].Data[kubeEdgeCAKey]
+}
+
+// tryCloudCore looks at what the chart and the patch of deploy/kubeedge must both have done.
+func (i *installation) tryCloudCore(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, cluster.Timeout)
+	defer cancel()
+	deployments, err := i.kube.Typed.AppsV1().Deployments(kubeEdgeNamespace).List(ctx, named(cloudCoreDeployment))
+	if err != nil || len(deployments.Items) == 0 {
+		return
+	}
+	settings, err := i.kube.Typed.CoreV1().ConfigMaps(kubeEdgeNamespace).List(ctx, named("metarelay-cloud"))
+	if err != nil {
+		return
+	}
+	configured := len(settings.Items) > 0
+	mounted := slices.ContainsFunc(deployments.Items[0].Spec.Template.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == "metarelay" })
+	switch {
+	case configured && mounted:
+		i.Pass("cloudcore", "its Deployment mounts the relay's settings")
+	case configured:
+		i.Fail("cloudcore", "its Deployment does not mount the relay's settings, so the relay in it is off", "Apply deploy/kubeedge/relay-on.yaml to it, as docs/kubeedge.md says.")
+	case mounted:
+		i.Fail("cloudcore", "its Deployment mounts the ConfigMap metarelay-cloud, which does not exist", "Install the chart as the release metarelay, with kubeedge.enabled=true.")
+	default:
+		i.Pass("cloudcore", "runs without the relay")
+	}
+}
