@@ -5,21 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
-	"net/url"
-	"strconv"
-	"strings"
+	"regexp"
 	"time"
 
+	"github.com/metarelay/metarelay/edge/internal/identity"
 	"github.com/metarelay/metarelay/edge/internal/metaserver"
-	"github.com/metarelay/metarelay/internal/command"
+	"github.com/metarelay/metarelay/internal/endpoint"
 	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
 
 const (
-	defaultCloudPort = "10010"
 	// mostViews leaves the link streams for everything else.
 	mostViews   = 3000
 	leastMemory = 1 << 20
@@ -29,11 +26,16 @@ const (
 // of the same name; docs/configuration.md describes them.
 type Config struct {
 	// Cloud lists the cloud's addresses, which are tried in turn.
-	Cloud    []string
+	Cloud []string
+	// NodeName may be empty beside JoinCertFile, which then names the node.
 	NodeName string
 	// Token, or the content of TokenFile, is used only while the node has no identity that the cloud takes.
 	Token, TokenFile string
-	DataDir          string
+	// JoinCertFile is a certificate of the node's, KubeEdge's or a kubelet's, that serves likewise. JoinKeyFile may be empty if it has the key too.
+	JoinCertFile, JoinKeyFile string
+	// CloudCAPin names the cloud that the node joins with that certificate.
+	CloudCAPin string
+	DataDir    string
 	// Listen is the HTTPS endpoint. InsecureListen and AdminListen may be empty, which turns them off.
 	Listen, InsecureListen, AdminListen string
 
@@ -101,19 +103,12 @@ func (c Config) check() (*settings, error) {
 		fail("--cloud is required: the address of metarelay-cloud")
 	}
 	for _, text := range c.Cloud {
-		address, err := cloudAddress(text)
+		address, err := endpoint.Parse(text)
 		if s.addresses = append(s.addresses, address); err != nil {
 			fail("--cloud: %q: %w", text, err)
 		}
 	}
-	if c.NodeName == "" {
-		fail("--node-name is required")
-	} else if err := protocol.CheckNodeName(c.NodeName); err != nil {
-		fail("--node-name: %w", err)
-	}
-	if c.Token != "" && c.TokenFile != "" {
-		fail("--token and --token-file exclude each other")
-	}
+	errs = append(errs, c.checkIdentity()...)
 	if (c.TLSCertFile == "") != (c.TLSPrivateKeyFile == "") {
 		fail("--tls-cert-file and --tls-private-key-file need each other")
 	}
@@ -159,41 +154,27 @@ func (c Config) check() (*settings, error) {
 	return s, errors.Join(errs...)
 }
 
-// cloudAddress takes a host with or without scheme and port, and returns host and port.
-func cloudAddress(text string) (string, error) {
-	text = strings.TrimSpace(text)
-	if ip, err := netip.ParseAddr(text); err == nil {
-		return net.JoinHostPort(ip.String(), defaultCloudPort), nil
+var pinPattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
+func (c Config) checkIdentity() (errs []error) {
+	if c.NodeName == "" && c.JoinCertFile == "" {
+		errs = append(errs, errors.New("--node-name is required, unless --join-cert-file names the node"))
 	}
-	if !strings.Contains(text, "://") {
-		text = "https://" + text
+	if err := protocol.CheckNodeName(c.NodeName); c.NodeName != "" && err != nil {
+		errs = append(errs, fmt.Errorf("--node-name: %w", err))
 	}
-	u, err := url.Parse(text)
-	switch {
-	case err != nil || u.Hostname() == "" || u.User != nil || strings.Trim(u.Path, "/") != "" || u.RawQuery != "":
-		return "", errors.New("expected HOST or HOST:PORT")
-	case u.Scheme != "https" && u.Scheme != "wss":
-		return "", errors.New("the link is always encrypted: use https://, wss:// or no scheme")
-	case u.Port() == "":
-		return net.JoinHostPort(u.Hostname(), defaultCloudPort), nil
+	if c.Token != "" && c.TokenFile != "" {
+		errs = append(errs, errors.New("--token and --token-file exclude each other"))
 	}
-	if port, err := strconv.ParseUint(u.Port(), 10, 16); err != nil || port == 0 {
-		return "", errors.New("the port must be between 1 and 65535")
+	if c.JoinCertFile == "" && c.JoinKeyFile+c.CloudCAPin != "" {
+		errs = append(errs, errors.New("--join-key-file and --cloud-ca-pin need --join-cert-file"))
 	}
-	return u.Host, nil
+	if c.JoinCertFile != "" && !pinPattern.MatchString(c.CloudCAPin) {
+		errs = append(errs, errors.New("--join-cert-file needs --cloud-ca-pin, with the 64 characters that `metarelay-cloud ca pin` prints"))
+	}
+	return errs
 }
 
-// joinToken reads the file anew each time, so that a new token needs no restart.
-func (c Config) joinToken() (protocol.JoinToken, error) {
-	switch {
-	case c.TokenFile != "":
-		text, err := command.ReadSmallFile(c.TokenFile)
-		if err != nil {
-			return protocol.JoinToken{}, fmt.Errorf("--token-file: %w", err)
-		}
-		return protocol.ParseJoinToken(string(text))
-	case c.Token == "":
-		return protocol.JoinToken{}, errors.New("pass --token or --token-file, with a token from `metarelay-cloud token create`")
-	}
-	return protocol.ParseJoinToken(c.Token)
+func (c Config) sources() identity.Sources {
+	return identity.Sources{Token: c.Token, TokenFile: c.TokenFile, CertFile: c.JoinCertFile, KeyFile: c.JoinKeyFile, Pin: c.CloudCAPin}
 }

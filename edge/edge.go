@@ -93,6 +93,11 @@ func (n *node) open() (err error) {
 	if n.dir, err = datadir.Open(n.DataDir, key); err != nil {
 		return err
 	}
+	if n.NodeName == "" {
+		if n.NodeName, err = n.sources().NodeName(n.dir); err != nil {
+			return err
+		}
+	}
 	if n.securePort, err = n.ports.Open("--listen", n.Listen); err != nil {
 		return err
 	}
@@ -178,7 +183,7 @@ func (n *node) assemble() error {
 		return err
 	}
 	link, err := hub.New(hub.Options{
-		Addresses: n.addresses, NodeName: n.NodeName, Dir: n.dir, Token: n.joinToken, Deliver: toMetaserver.Send, Office: office, Registry: n.registry,
+		Addresses: n.addresses, NodeName: n.NodeName, Dir: n.dir, Credentials: n.sources().Credentials, Deliver: toMetaserver.Send, Office: office, Registry: n.registry,
 		Dial: n.machine.Dial, Trace: n.tracer(k), HasViews: len(n.store.Views.All()) > 0,
 	})
 	if err != nil {

@@ -37,11 +37,10 @@ func newKubeletCommand() *cobra.Command {
 func newDetachCommand() *cobra.Command {
 	var force bool
 	detach := step("detach", "Have them talk to the apiserver itself again; needs no running edge", func(cmd *cobra.Command, node kubeadm.Node) error {
-		if force {
-			return node.Detach(cmd.Context())
-		}
-		if err := node.CheckAPIServer(cmd.Context()); err != nil {
-			return fmt.Errorf("the kubelet is left as it was, since it would not reach the apiserver, and a reboot would then start no pod; --force goes on all the same: %w", err)
+		if !force {
+			if err := node.CheckAPIServer(cmd.Context()); err != nil {
+				return fmt.Errorf("the kubelet is left as it was, since it would not reach the apiserver, and a reboot would then start no pod; --force goes on all the same: %w", err)
+			}
 		}
 		return node.Detach(cmd.Context())
 	})

@@ -3,16 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
-	"net"
-	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -22,39 +16,9 @@ import (
 	"github.com/metarelay/metarelay/internal/command"
 )
 
-const (
-	statusTimeout = 10 * time.Second
-	maxStatus     = 256 << 20
-)
-
 func newStatusCommand(config *edge.Config) *cobra.Command {
 	return command.Report(&cobra.Command{Use: "status", Short: "Show the link and the views of the metarelay-edge that runs here"},
-		func(ctx context.Context) (status.Report, error) { return fetchStatus(ctx, config.AdminListen) }, printStatus)
-}
-
-func fetchStatus(ctx context.Context, address string) (report status.Report, err error) {
-	host, port, err := net.SplitHostPort(address)
-	if err != nil {
-		return report, fmt.Errorf("--admin-listen: %q is not the HOST:PORT of a running metarelay-edge", address)
-	}
-	if host == "" || net.ParseIP(host).IsUnspecified() {
-		address = net.JoinHostPort("127.0.0.1", port)
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+status.Path, nil)
-	if err != nil {
-		return report, err
-	}
-	request.Host = "localhost"
-	// Its own transport ignores the proxy that the node may have for the cloud.
-	response, err := (&http.Client{Transport: &http.Transport{}, Timeout: statusTimeout}).Do(request)
-	if err != nil {
-		return report, fmt.Errorf("no metarelay-edge answers at %s: start it, or pass its --admin-listen or --config (%w)", address, errors.Unwrap(err))
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK || json.NewDecoder(io.LimitReader(response.Body, maxStatus)).Decode(&report) != nil {
-		return report, fmt.Errorf("%s answered %d and no status: it must be the --admin-listen of a metarelay-edge on this machine", address, response.StatusCode)
-	}
-	return report, nil
+		func(ctx context.Context) (status.Report, error) { return status.Fetch(ctx, config.AdminListen) }, printStatus)
 }
 
 // readable keeps one long selector from making every row wrap. The JSON has it whole.

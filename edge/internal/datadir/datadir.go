@@ -27,7 +27,7 @@ type Dir struct {
 // has been used before may be read-only. If its secrets need another key, it is refused and not changed.
 func Open(path string, key seal.Key) (*Dir, error) {
 	d := &Dir{path: path, key: key}
-	if err := d.checkKey(); err != nil {
+	if err := d.CheckKey(); err != nil {
 		return nil, fmt.Errorf("cannot open the data directory %s: %w", path, err)
 	}
 	err := os.MkdirAll(path, 0o700)
@@ -57,6 +57,9 @@ func Open(path string, key seal.Key) (*Dir, error) {
 	}
 	return d, nil
 }
+
+// Peek returns a directory for reading only, which an edge may be using and which need not exist.
+func Peek(path string, key seal.Key) *Dir { return &Dir{path: path, key: key} }
 
 // Close unlocks the directory.
 func (d *Dir) Close() { _ = d.lock.Close() }

@@ -50,8 +50,8 @@ func (d *Dir) decrypt(name string, content []byte) []byte {
 	return plain
 }
 
-// checkKey takes the key if any secret is encrypted with it, or none is at all.
-func (d *Dir) checkKey() (refusal error) {
+// CheckKey takes the key if any secret is encrypted with it, or none is at all.
+func (d *Dir) CheckKey() (refusal error) {
 	for _, name := range secrets {
 		content, _ := d.readFile(name) // whoever needs the file will be told
 		if keyID, _ := split(content); keyID != 0 {

@@ -1,11 +1,8 @@
 package hub
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -16,13 +13,11 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/metarelay/metarelay/edge/internal/identity"
 	"github.com/metarelay/metarelay/internal/command"
+	"github.com/metarelay/metarelay/internal/endpoint"
 	"github.com/metarelay/metarelay/internal/header"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
-
-const maxAnswer = 16 << 10
 
 // refusedError is the cloud's final word on a token or a certificate.
 type refusedError string
@@ -39,23 +34,20 @@ func nameInUse(err error) bool {
 	return is
 }
 
-func refused(err error) bool {
+// Refused says whether an error is the final word of a cloud, or shows the server to be another.
+func Refused(err error) bool {
 	_, is := errors.AsType[refusedError](err)
-	return is || errors.Is(err, identity.ErrOtherCloud)
+	return is || errors.Is(err, endpoint.ErrOtherCloud)
 }
 
+// Dialer opens a TCP connection.
+type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
+
 // newClient returns a client that talks only to the pinned cloud, by any name or address.
-func (h *Hub) newClient(address, pin string, certificates ...tls.Certificate) *http.Client {
+func (d Dialer) newClient(address, pin string, certificates ...tls.Certificate) *http.Client {
 	transport := &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: h.options.Dial, DisableKeepAlives: true, DisableCompression: true,
-		TLSClientConfig: &tls.Config{
-			MinVersion: tls.VersionTLS13, Certificates: certificates,
-			InsecureSkipVerify: true, //nolint:gosec // VerifyConnection checks the pin instead of the host name
-			VerifyConnection: func(state tls.ConnectionState) error {
-				_, err := identity.VerifyCloud(state.PeerCertificates, pin)
-				return err
-			},
-		},
+		Proxy: http.ProxyFromEnvironment, DialContext: d, DisableKeepAlives: true, DisableCompression: true,
+		TLSClientConfig: endpoint.TLSConfig(pin, certificates...),
 	}
 	if proxy, _ := transport.Proxy(&http.Request{URL: &url.URL{Scheme: "https", Host: address}}); proxy != nil && proxy.Scheme == "https" {
 		// The proxy's own certificate is checked in the usual way. The heartbeats make TCP's keep-alives a waste.
@@ -73,7 +65,7 @@ type connection struct {
 func (h *Hub) dial(ctx context.Context, address string) (*connection, error) {
 	node := h.node.Load()
 	ws, response, err := websocket.Dial(ctx, "wss://"+address+protocol.LinkPath, &websocket.DialOptions{ //nolint:bodyclose // Dial closes it
-		HTTPClient: h.newClient(address, protocol.Pin(node.CA), node.Certificate), Subprotocols: []string{protocol.Subprotocol},
+		HTTPClient: h.options.Dial.newClient(address, protocol.Pin(node.CA), node.Certificate), Subprotocols: []string{protocol.Subprotocol},
 		HTTPHeader: http.Header{protocol.InstanceHeader: {h.instance}},
 	})
 	if err != nil && response != nil {
@@ -84,47 +76,6 @@ func (h *Hub) dial(ctx context.Context, address string) (*connection, error) {
 	}
 	features := header.List(response.Header, protocol.FeaturesHeader)
 	return &connection{ws: ws, tunnels: slices.Contains(features, protocol.FeatureTunnels)}, nil
-}
-
-// join trades the token for an identity, and stores it.
-func (h *Hub) join(ctx context.Context, address string, token protocol.JoinToken) error {
-	csr, err := identity.Request(h.options.Dir)
-	if err != nil {
-		return err
-	}
-	body, err := json.Marshal(protocol.JoinRequest{Node: h.options.NodeName, CSR: csr})
-	if err != nil {
-		return err
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://"+address+protocol.JoinPath, bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	request.Header.Set("Authorization", "Bearer "+token.Text())
-	response, err := h.newClient(address, token.CA).Do(request)
-	if errors.Is(err, identity.ErrOtherCloud) {
-		return refusedError("the join token is for another cloud: the server's CA is not the one that the token pins")
-	}
-	if err != nil {
-		return plainCause(err)
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return answerError(response)
-	}
-	var answer protocol.JoinResponse
-	if err := json.NewDecoder(io.LimitReader(response.Body, maxAnswer)).Decode(&answer); err != nil {
-		return err
-	}
-	return h.adopt(answer.Certificate, response.TLS.PeerCertificates[1])
-}
-
-func (h *Hub) adopt(certificate []byte, ca *x509.Certificate) error {
-	node, err := identity.Save(h.options.Dir, certificate, ca)
-	if err == nil {
-		h.node.Store(node)
-	}
-	return err
 }
 
 func answerError(response *http.Response) error {

@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
 	"sync/atomic"
 	"time"
 
@@ -36,12 +35,11 @@ type Options struct {
 	Addresses []string
 	NodeName  string
 	Dir       *datadir.Dir
-	// Dial opens a TCP connection.
-	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	Dial      Dialer
 	// Trace, if not nil, returns the context for one attempt to connect to one of Addresses.
 	Trace func(ctx context.Context, address string) context.Context
-	// Token returns the join token. It is asked only while the node has no identity that the cloud takes.
-	Token func() (protocol.JoinToken, error)
+	// Credentials returns what to join with. It is asked only while the node has no identity that the cloud takes.
+	Credentials func() ([]identity.Credential, error)
 	// HasViews says that the node has something to serve, even without an identity.
 	HasViews bool
 	// Deliver sends to the metaserver's inbox.
@@ -78,7 +76,7 @@ type session struct {
 	stop context.CancelCauseFunc
 }
 
-// New loads the node's identity, and fails if a new node has no token. One that has lost its identity serves on.
+// New loads the node's identity, and fails if a new node has no credential. One that has lost its identity serves on.
 func New(options Options) (*Hub, error) {
 	node, damage := identity.Load(options.Dir, options.NodeName)
 	if node == nil && damage == nil && options.HasViews {
@@ -90,7 +88,7 @@ func New(options Options) (*Hub, error) {
 	case damage != nil:
 		return nil, damage
 	case node == nil:
-		if _, err := options.Token(); err != nil {
+		if _, err := options.Credentials(); err != nil {
 			return nil, fmt.Errorf("this node has not joined yet: %w", err)
 		}
 	}
@@ -178,13 +176,13 @@ func (h *Hub) Run(ctx context.Context) error {
 			connected := time.Now()
 			h.serve(ctx, address, dialed)
 			next = plan.afterLink(began, connected, time.Now())
-		case h.Joined() != nil && refused(err):
+		case h.Joined() != nil && Refused(err):
 			return fmt.Errorf("cannot join the cloud at %s: %w", address, err)
 		case ctx.Err() == nil:
 			h.report(address, err)
 			// The node is offline only when no address is left to try.
 			if next = plan.afterFailure(began); !next.IsZero() {
-				h.options.Deliver(uplink.Inbound{State: &uplink.State{Problem: err.Error(), Refused: refused(err), NameInUse: nameInUse(err)}})
+				h.options.Deliver(uplink.Inbound{State: &uplink.State{Problem: err.Error(), Refused: Refused(err), NameInUse: nameInUse(err)}})
 			}
 		}
 		select {
@@ -212,15 +210,12 @@ func (h *Hub) connect(ctx context.Context, address string) (*connection, error) 
 	refusal := h.Health()
 	if h.node.Load() != nil {
 		dialed, err := h.dial(ctx, address)
-		if !refused(err) {
+		if !Refused(err) {
 			return dialed, err
 		}
 		refusal = err
 	}
-	token, err := h.options.Token()
-	if err == nil {
-		err = h.join(ctx, address, token)
-	}
+	err := h.join(ctx, address)
 	if err != nil && refusal != nil {
 		return nil, refusedError(fmt.Sprintf("%v; the node needs a new join token (%v)", refusal, err))
 	}

@@ -11,12 +11,10 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"time"
 
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/metarelay/metarelay/edge/internal/datadir"
-	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 const (
@@ -25,9 +23,6 @@ const (
 	// certFile holds the node's certificate and the cloud's CA.
 	certFile = "node.crt"
 )
-
-// ErrOtherCloud means that the server's certificate is not from the expected CA.
-var ErrOtherCloud = errors.New("the server is not the cloud that this node trusts")
 
 // ErrDamaged means that the node has joined, but cannot prove it.
 var ErrDamaged = errors.New("the node's identity is damaged")
@@ -115,19 +110,4 @@ func Save(dir *datadir.Dir, certificate []byte, ca *x509.Certificate) (*Node, er
 		return nil, fmt.Errorf("the cloud's certificate for this node is not usable: %w", err)
 	}
 	return node, dir.Write(certFile, chain)
-}
-
-// VerifyCloud checks a server's chain against a pin, and returns the CA.
-func VerifyCloud(chain []*x509.Certificate, pin string) (*x509.Certificate, error) {
-	if len(chain) != 2 || protocol.Pin(chain[1]) != pin {
-		return nil, ErrOtherCloud
-	}
-	roots := x509.NewCertPool()
-	roots.AddCert(chain[1])
-	// A node may boot with any time on its clock, and the pin says more than dates could.
-	_, err := chain[0].Verify(x509.VerifyOptions{Roots: roots, DNSName: protocol.ServerName, CurrentTime: chain[0].NotBefore.Add(time.Second)})
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrOtherCloud, err)
-	}
-	return chain[1], nil
 }

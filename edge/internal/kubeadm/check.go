@@ -21,6 +21,7 @@ import (
 
 	"github.com/metarelay/metarelay/edge/internal/nodeca"
 	"github.com/metarelay/metarelay/internal/command"
+	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 const (
@@ -104,10 +105,42 @@ func (n Node) Prepare() error {
 	return os.Rename(n.path(CertificateFile), n.path(CertificateFile)+".expired")
 }
 
+// A review is a request that only the apiserver answers, and that changes nothing.
+const (
+	reviewPath = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+	anyReview  = `{"spec":{"user":"nobody","nonResourceAttributes":{"verb":"get","path":"/"}}}`
+)
+
+// KubeletName returns the node in the kubelet's own certificate, or "" if it has none.
+func (n Node) KubeletName() string {
+	own, _ := n.ownCertificate()
+	if own == nil {
+		return ""
+	}
+	name, _ := protocol.NodeNameIn(own.Leaf) // then it has none
+	return name
+}
+
+// TryAttached says whether the edge forwards for a kubelet that is behind it, and holds what a reboot needs.
+// It lists no pods, since the edge would take that for the kubelet's start.
+func (n Node) TryAttached(ctx context.Context, kubeconfig string) error {
+	ctx, cancel := context.WithTimeout(ctx, reachWait)
+	defer cancel()
+	c, err := n.readCaller(kubeconfig)
+	if err != nil {
+		return err
+	}
+	if _, _, err := c.do(ctx, http.MethodPost, reviewPath, anyReview); err != nil {
+		return err
+	}
+	_, err = c.prepared(ctx)
+	return err
+}
+
 // served makes the kubelet's first reads, and a request that only the apiserver answers.
 func (c *caller) served(ctx context.Context) (final bool, err error) {
 	for _, request := range []struct{ method, uri, body string }{
-		{http.MethodPost, "/apis/authorization.k8s.io/v1/subjectaccessreviews", `{"spec":{"user":"nobody","nonResourceAttributes":{"verb":"get","path":"/"}}}`},
+		{http.MethodPost, reviewPath, anyReview},
 		{http.MethodGet, c.podsPath(), ""},
 		{http.MethodGet, "/api/v1/services", ""},
 	} {

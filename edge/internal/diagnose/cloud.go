@@ -1,0 +1,133 @@
+package diagnose
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/metarelay/metarelay/edge/internal/hub"
+	"github.com/metarelay/metarelay/edge/internal/identity"
+	"github.com/metarelay/metarelay/internal/endpoint"
+)
+
+// callTimeout is for one call, on a slow link.
+const callTimeout = 15 * time.Second
+
+var dialer = hub.Dialer((&net.Dialer{}).DialContext)
+
+// tryCloud tries each address, and at one that answers the clock and the identity.
+func (n *node) tryCloud(ctx context.Context) {
+	var answering string
+	var header http.Header
+	for _, text := range n.config.Cloud {
+		address, _ := endpoint.Parse(text) // Validate has parsed it
+		if answer := n.tryAddress(ctx, address); answer != nil {
+			answering, header = address, answer
+		}
+	}
+	if header == nil {
+		n.Skip("clock", "no cloud has answered")
+	} else {
+		n.CompareClock("the cloud", header)
+	}
+	n.tryIdentity(ctx, answering)
+}
+
+// pins are those of the clouds that the node has joined, or would join.
+func (n *node) pins() (pins []string) {
+	if joined := identity.Peek(n.dir); joined != nil {
+		pins = append(pins, joined.Pin)
+	}
+	credentials, _ := n.sources.Credentials() // tryIdentity tells why there is none
+	for _, credential := range credentials {
+		pins = append(pins, credential.Pin)
+	}
+	if pins == nil {
+		return []string{n.config.CloudCAPin}
+	}
+	return pins
+}
+
+// tryAddress returns nil unless the node's cloud answers.
+func (n *node) tryAddress(ctx context.Context, address string) http.Header {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	for _, pin := range n.pins() {
+		switch header, err := dialer.Greet(ctx, address, pin); {
+		case err == nil:
+			n.Pass("address", "the cloud answers at "+address)
+			return header
+		case !errors.Is(err, endpoint.ErrOtherCloud):
+			n.Fail("address", address+": "+err.Error(), "Check that the relay runs in the cloud, and that this node can reach the address: DNS, firewall, HTTPS_PROXY.")
+			return nil
+		case pin == "":
+			n.Skip("address", "a server answers at "+address+", but without a token or a pin the node cannot tell whether it is the cloud")
+			return nil
+		}
+	}
+	n.Fail("address", address+": "+endpoint.ErrOtherCloud.Error(),
+		"Check the port, and that no load balancer or proxy ends TLS. Compare --cloud-ca-pin, or the token's first part, with `metarelay-cloud ca pin`.")
+	return nil
+}
+
+// tryIdentity asks the cloud at an address, unless that is empty.
+func (n *node) tryIdentity(ctx context.Context, address string) {
+	joined := identity.Peek(n.dir)
+	if joined != nil && joined.Name != n.config.NodeName {
+		n.Fail("identity", fmt.Sprintf("the data directory belongs to node %q, not %q", joined.Name, n.config.NodeName), "Correct --node-name, or empty a --data-dir that was copied from another machine.")
+		return
+	}
+	if err := n.dir.CheckKey(); err != nil {
+		n.Warn("identity", "the node's key cannot be read: "+err.Error(), "Pass the edge's --encryption-key-file. The check of the link covers a running edge.")
+		return
+	}
+	own, standing := identity.Load(n.dir, n.config.NodeName)
+	if own != nil && address == "" {
+		n.Skip("identity", "the node has joined, and no cloud has answered to confirm that")
+		return
+	}
+	if own != nil {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		_, standing = dialer.Greet(ctx, address, joined.Pin, own.Certificate)
+	}
+	switch {
+	case own != nil && standing == nil:
+		n.admitted = true
+		n.Pass("identity", "the node has joined, and the cloud admits it")
+	case own != nil && !hub.Refused(standing):
+		n.Fail("identity", standing.Error(), "Run `metarelay-cloud check`, and see the cloud's log.")
+	default:
+		n.tryJoin(ctx, address, standing)
+	}
+}
+
+// tryJoin takes why the node's identity does not serve, or nil if it never had one.
+func (n *node) tryJoin(ctx context.Context, address string, standing error) {
+	remedy := fmt.Sprintf("Run this as root. Mend the cause, or put a token from `metarelay-cloud token create --node %s` into the node's --token-file.", n.config.NodeName)
+	credentials, err := n.sources.Credentials()
+	if err == nil && address == "" {
+		n.Skip("identity", "the node has a credential to join with, and no cloud has answered to confirm that")
+		return
+	}
+	problems := []error{standing, err}
+	for _, credential := range credentials {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		err := dialer.CheckJoin(ctx, address, n.config.NodeName, credential)
+		cancel()
+		switch {
+		case err == nil:
+			n.admitted = true
+			n.Pass("identity", "the cloud will let the node join")
+			return
+		case errors.Is(err, hub.ErrCannotTell) && credential.Token != "":
+			n.Skip("identity", err.Error())
+			return
+		}
+		problems = append(problems, err)
+	}
+	n.Fail("identity", errors.Join(problems...).Error(), remedy)
+}

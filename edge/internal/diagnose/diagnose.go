@@ -1,0 +1,74 @@
+// Package diagnose is `metarelay-edge check`. It works with or without a running edge, and writes no file.
+package diagnose
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+
+	"github.com/metarelay/metarelay/edge"
+	"github.com/metarelay/metarelay/edge/internal/datadir"
+	"github.com/metarelay/metarelay/edge/internal/identity"
+	"github.com/metarelay/metarelay/edge/internal/seal"
+	"github.com/metarelay/metarelay/edge/internal/status"
+	"github.com/metarelay/metarelay/internal/checklist"
+)
+
+// node is an edge's settings, and what the tries so far have found.
+type node struct {
+	*checklist.List
+	config edge.Config
+	// root is "/" but in tests. The other programs' files are under it.
+	root    string
+	sources identity.Sources
+	dir     *datadir.Dir
+
+	// admitted says that a cloud has answered, and takes the node.
+	admitted bool
+	// running is nil unless an edge has told its status.
+	running *status.Report
+}
+
+// Run tries an edge's settings.
+func Run(ctx context.Context, list *checklist.List, config edge.Config, root string) {
+	n := &node{List: list, config: config, root: root, sources: identity.Sources{
+		Token: config.Token, TokenFile: config.TokenFile, CertFile: config.JoinCertFile, KeyFile: config.JoinKeyFile, Pin: config.CloudCAPin,
+	}}
+	if !n.trySettings() {
+		return
+	}
+	n.tryCloud(ctx)
+	n.tryRunning(ctx)
+	n.tryDisk()
+	beside := n.readEdgecore()
+	n.tryCertificate(ctx, beside.podsDir())
+	n.tryRights(ctx)
+	n.tryEdgecore(beside)
+	n.tryKubelet(ctx)
+}
+
+func (n *node) trySettings() bool {
+	if err := n.config.Validate(); err != nil {
+		n.Fail("settings", err.Error(), "Pass the edge's own --config or flags, and correct them.")
+		return false
+	}
+	var key seal.Key
+	var err error
+	if n.config.EncryptionKeyFile != "" {
+		if key, err = seal.ReadKey(n.config.EncryptionKeyFile); err != nil {
+			n.Fail("settings", "--encryption-key-file: "+err.Error(), "Put the key there.")
+			return false
+		}
+	}
+	n.dir = datadir.Peek(n.config.DataDir, key)
+	if n.config.NodeName == "" {
+		if n.config.NodeName, err = n.sources.NodeName(n.dir); err != nil {
+			n.Fail("identity", err.Error(), "Run this as root, once edgecore or the kubelet has joined the cluster. Or correct the path.")
+			return false
+		}
+	}
+	n.Pass("settings", fmt.Sprintf("valid, for the node %q", n.config.NodeName))
+	return true
+}
+
+func (n *node) path(name string) string { return filepath.Join(n.root, name) }
