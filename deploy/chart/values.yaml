@@ -14,6 +14,8 @@ relay:
   resources: []
   # Aggregated API groups that show every caller the same objects. Others are forwarded, and not there offline.
   aggregatedGroups: []
+  # CAs, as PEM, whose node certificates serve in place of a join token: KubeEdge's, or the cluster's own for kubelets.
+  joinCA: ""
   # For an authorizer that tells one service account's pods apart.
   reviewEachPod: false
   # Lets the cloud request and approve the nodes' serving certificates.
@@ -35,6 +37,11 @@ relay:
   # Lets the cloud replace the edge's outdated pods, so that offline nodes hold up no upgrade.
   # Without it the DaemonSet has a rolling update, in which they count as unavailable.
   edgeUpgrades: true
+
+# Runs the relay in KubeEdge's CloudCore, in place of a Deployment of its own. See docs/kubeedge.md.
+# Of the values under cloud, only service and extraArgs then count.
+kubeedge:
+  enabled: false
 
 cloud:
   replicas: 2
@@ -58,6 +65,11 @@ edge:
   cloud: []
   # A Secret with a join token under each node's name. It can go once they have joined.
   tokenSecret: metarelay-join-tokens
+  # Files on each node to join with instead, if relay.joinCA has their CA. The key's may be left out if it is the same file.
+  joinCertFile: ""
+  joinKeyFile: ""
+  # What `metarelay-cloud ca pin` prints. It goes with those files.
+  cloudCAPin: ""
   # A Secret of type kubernetes.io/tls to serve in place of a certificate from the signer.
   tlsSecret: ""
   dataDir: /var/lib/metarelay

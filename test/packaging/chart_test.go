@@ -112,3 +112,35 @@ func TestChartsDaemonSetHasArgumentsAndProbesThatWork(t *testing.T) {
 		s.Get(cloud.Admin, s.Get(s.Cluster, workloads+"/deployments/metarelay-cloud").Get("spec.template.spec.containers.0."+probe+".httpGet.path").Str)
 	}
 }
+
+func TestChartsDaemonSetJoinsWithTheNodesOwnCertificate(t *testing.T) {
+	t.Parallel()
+	s := site.New(t, nil, build(t))
+	joinCA := "--set-file=relay.joinCA=" + s.Plane.CAFile
+	release, workloads := s.InstallChartFrom("deploy/chart", joinCA), "/apis/apps/v1/namespaces/"+s.SystemNamespace()
+
+	// The test does the kubelet's part: the variable and the mounts.
+	pod := s.Get(s.Cluster, workloads+"/deployments/metarelay-cloud").Get("spec.template.spec")
+	for name, content := range s.Get(s.Cluster, "/api/v1/namespaces/"+s.SystemNamespace()+"/configmaps/"+pod.Get("volumes.0.configMap.name").Str).Get("data").Map() {
+		s.Must(os.WriteFile(filepath.Join(s.Dir, name), []byte(content.Str), 0o600))
+	}
+	for i, arg := range release.Args {
+		release.Args[i] = strings.Replace(arg, pod.Get("containers.0.volumeMounts.0.mountPath").Str, s.Dir, 1)
+	}
+	cloud := s.CloudAs(release.Kubeconfig, release.Args...)
+	edge := s.NewEdge(cloud, "edge", "--token=")
+	certFile, keyFile, err := s.Plane.ClientCertificate("node", "system:node:"+edge.Name, "system:nodes")
+	s.Must(err)
+	s.InstallChartFrom("deploy/chart", joinCA, "--set=edge.enabled=true,edge.cloud={"+edge.Link.Address+"},edge.linkLocalAddress=,edge.adminListen="+strings.TrimPrefix(edge.Admin.URL, "http://"),
+		"--set=edge.joinCertFile="+certFile+",edge.joinKeyFile="+keyFile+",edge.cloudCAPin="+strings.TrimSpace(s.Command(cloud, "ca", "pin")))
+	pod = s.Get(s.Cluster, workloads+"/daemonsets/metarelay-edge").Get("spec.template.spec")
+	if dir := filepath.Dir(certFile); pod.Get(`volumes.#(name=="join-0").hostPath.path`).Str != dir || pod.Get(`containers.0.volumeMounts.#(name=="join-0").mountPath`).Str != dir {
+		t.Errorf("the pod does not mount %s: %s", dir, pod)
+	}
+	edge.Args = []string{"--data-dir=" + edge.DataDir, "--listen=" + strings.TrimPrefix(edge.API.URL, "https://")}
+	for _, arg := range pod.Get("containers.0.args").Array() {
+		edge.Args = append(edge.Args, strings.NewReplacer("/etc/metarelay", s.Dir, "$(NODE_NAME)", edge.Name).Replace(arg.Str))
+	}
+	s.Start(edge.Process)
+	expectRelay(s, edge)
+}

@@ -83,3 +83,55 @@ subjects:
 {{- end }}
 {{- end }}
 {{- end }}
+
+{{/* Not empty if the relay runs in KubeEdge's CloudCore. After --reuse-values, there may be no such values. */}}
+{{- define "metarelay.inCloudCore" -}}
+{{- if (.Values.kubeedge).enabled }}yes{{ end }}
+{{- end }}
+
+{{/* The namespace of the pods that the relay runs in. */}}
+{{- define "metarelay.hostNamespace" -}}
+{{- include "metarelay.inCloudCore" . | empty | ternary .Release.Namespace "kubeedge" | quote }}
+{{- end }}
+
+{{/* The cloud's flags, as a list. */}}
+{{- define "metarelay.cloudArgs" -}}
+{{- $off := list }}
+{{- if not .Values.relay.servingCertificates }}
+{{- $off = append $off "serving-certificates" }}
+{{- end }}
+{{- range $controller, $value := dict "autonomy" .Values.relay.autonomy "node-labels" .Values.relay.nodeLabels "edge-upgrades" .Values.relay.edgeUpgrades }}
+{{- if not (include "metarelay.on" $value) }}
+{{- $off = append $off $controller }}
+{{- end }}
+{{- end -}}
+- --system-namespace={{ .Release.Namespace }}
+- --admin-listen=:10011
+{{- with .Values.relay.namespaces }}
+- --namespaces={{ join "," . }}
+{{- end }}
+{{- with .Values.relay.resources }}
+- --resources={{ join "," . }}
+{{- end }}
+{{- with .Values.relay.aggregatedGroups }}
+- --relay-aggregated-groups={{ join "," . }}
+{{- end }}
+{{- if .Values.relay.reviewEachPod }}
+- --review-each-pod
+{{- end }}
+{{- with .Values.relay.servingSigner }}
+- --serving-signer={{ . }}
+{{- end }}
+{{- if .Values.relay.servingOmitLoopback }}
+- --serving-omit-loopback
+{{- end }}
+{{- if .Values.relay.joinCA }}
+- --join-ca-file=/etc/metarelay/join-ca.crt
+{{- end }}
+{{- with $off }}
+- --controllers=*,-{{ join ",-" . }}
+{{- end }}
+{{- range .Values.cloud.extraArgs }}
+- {{ . | quote }}
+{{- end }}
+{{- end }}

@@ -1,13 +1,5 @@
 {{- $labels := include "metarelay.labels" (list . "cloud") }}
-{{- $off := list }}
-{{- if not .Values.relay.servingCertificates }}
-{{- $off = append $off "serving-certificates" }}
-{{- end }}
-{{- range $controller, $value := dict "autonomy" .Values.relay.autonomy "node-labels" .Values.relay.nodeLabels "edge-upgrades" .Values.relay.edgeUpgrades }}
-{{- if not (include "metarelay.on" $value) }}
-{{- $off = append $off $controller }}
-{{- end }}
-{{- end }}
+{{- if not (include "metarelay.inCloudCore" .) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -57,33 +49,7 @@ spec:
         - name: cloud
           {{- include "metarelay.image" . | nindent 10 }}
           command: [metarelay-cloud]
-          args:
-            - --system-namespace={{ .Release.Namespace }}
-            - --admin-listen=:10011
-            {{- with .Values.relay.namespaces }}
-            - --namespaces={{ join "," . }}
-            {{- end }}
-            {{- with .Values.relay.resources }}
-            - --resources={{ join "," . }}
-            {{- end }}
-            {{- with .Values.relay.aggregatedGroups }}
-            - --relay-aggregated-groups={{ join "," . }}
-            {{- end }}
-            {{- if .Values.relay.reviewEachPod }}
-            - --review-each-pod
-            {{- end }}
-            {{- with .Values.relay.servingSigner }}
-            - --serving-signer={{ . }}
-            {{- end }}
-            {{- if .Values.relay.servingOmitLoopback }}
-            - --serving-omit-loopback
-            {{- end }}
-            {{- with $off }}
-            - --controllers=*,-{{ join ",-" . }}
-            {{- end }}
-            {{- range .Values.cloud.extraArgs }}
-            - {{ . | quote }}
-            {{- end }}
+          args: {{- include "metarelay.cloudArgs" . | nindent 12 }}
           ports:
             - {name: link, containerPort: 10010}
             - {name: admin, containerPort: 10011}
@@ -102,23 +68,13 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: {{ .Release.Name }}-cloud
-  labels: {{- $labels | nindent 4 }}
-  annotations: {{ toJson .Values.cloud.service.annotations }}
-spec:
-  type: {{ .Values.cloud.service.type }}
-  selector: {{- $labels | nindent 4 }}
-  ports:
-    - name: link
-      port: {{ .Values.cloud.service.port }}
-      targetPort: link
-      {{- with .Values.cloud.service.nodePort }}
-      nodePort: {{ . }}
-      {{- end }}
+          {{- if .Values.relay.joinCA }}
+          volumeMounts:
+            - {name: settings, mountPath: /etc/metarelay, readOnly: true}
+      volumes:
+        - name: settings
+          configMap: {name: {{ .Release.Name }}-cloud}
+          {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -129,3 +85,4 @@ spec:
   maxUnavailable: 1
   selector:
     matchLabels: {{- $labels | nindent 6 }}
+{{- end }}

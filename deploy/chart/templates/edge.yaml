@@ -3,6 +3,10 @@
 {{- $port := splitList ":" .Values.edge.adminListen | last | int }}
 {{- $byCloud := include "metarelay.on" .Values.relay.edgeUpgrades }}
 {{- $maxUnavailable := .Values.edge.maxUnavailable | default 1 }}
+{{- $joinDirs := list }}
+{{- range compact (list .Values.edge.joinCertFile .Values.edge.joinKeyFile) }}
+{{- $joinDirs = append $joinDirs (dir .) | uniq }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -45,6 +49,11 @@ spec:
             - {{ join "," .Values.edge.cloud | required "edge.cloud is required: where the nodes reach the cloud's Service" | printf "--cloud=%s" | quote }}
             - --node-name=$(NODE_NAME)
             - --token-file=/etc/metarelay/tokens/$(NODE_NAME)
+            {{- with .Values.edge.joinCertFile }}
+            - {{ printf "--join-cert-file=%s" . | quote }}
+            - {{ printf "--join-key-file=%s" ($.Values.edge.joinKeyFile | default .) | quote }}
+            - --cloud-ca-pin={{ $.Values.edge.cloudCAPin | required "edge.joinCertFile needs edge.cloudCAPin, from `metarelay-cloud ca pin`" }}
+            {{- end }}
             - --admin-listen={{ .Values.edge.adminListen }}
             - --link-local-address={{ .Values.edge.linkLocalAddress }}
             {{- if .Values.edge.tlsSecret }}
@@ -82,7 +91,14 @@ spec:
             {{- if .Values.edge.tlsSecret }}
             - {name: tls, mountPath: /etc/metarelay/tls, readOnly: true}
             {{- end }}
+            {{- range $i, $dir := $joinDirs }}
+            - {name: join-{{ $i }}, mountPath: {{ quote $dir }}, readOnly: true}
+            {{- end }}
       volumes:
+        {{- range $i, $dir := $joinDirs }}
+        - name: join-{{ $i }}
+          hostPath: {path: {{ quote $dir }}, type: Directory}
+        {{- end }}
         - name: data
           hostPath: {path: {{ .Values.edge.dataDir | quote }}, type: DirectoryOrCreate}
         - name: tokens
