@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 15m
-  build-tags: [clients, clusters, core, node, packaging, release]
+  build-tags: [clients, clusters, core, kubeedge, node, packaging, release]
 linters:
   default: standard
   enable:

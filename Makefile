@@ -10,6 +10,11 @@ TOOL = $(GO) run ./test/tools/find
 PROGRAMS = ./cloud/cmd/metarelay-cloud ./edge/cmd/metarelay-edge
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 STAMP = -X github.com/metarelay/metarelay/internal/version.stamp=$(VERSION)
+CLOUDCORE = cloud/cloudcore
+# With these tags it shares its compiled packages with the tests' edgecore, which needs cgo.
+CLOUDCORE_TAGS = netgo,osusergo
+KUBEEDGE_STAMP = -X github.com/kubeedge/kubeedge/pkg/version.gitVersion=$$($(GO) -C $(CLOUDCORE) list -m -f '{{.Version}}' github.com/kubeedge/kubeedge)
+BUILD_CLOUDCORE = $(GO) -C $(CLOUDCORE) build -tags=$(CLOUDCORE_TAGS) -ldflags="-w $(STAMP) $(KUBEEDGE_STAMP)"
 SOAK_FAULTS ?= 500
 CLUSTER_FAULTS ?= 24
 NODE_ROUNDS ?= 2
@@ -18,17 +23,21 @@ REQUESTS ?= 20000
 DIST ?= dist
 ARCHS ?= amd64 arm64 arm
 IMAGE ?= metarelay:dev
+CLOUDCORE_IMAGE ?= metarelay-cloudcore:dev
 IMAGE_ARCH ?= $(shell $(GO) env GOARCH)
 DOCKER ?= docker
 
 .DEFAULT_GOAL := help
-.PHONY: help build dist image demo test test-core test-clusters test-node test-clients test-packaging test-release differential sim soak fuzz bench lint clean
+.PHONY: help build cloudcore dist image cloudcore-image demo test test-core test-clusters test-node test-kubeedge test-clients test-packaging test-release differential sim soak fuzz bench lint clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build both programs into bin/
 	$(GO) build -ldflags='$(STAMP)' -o bin/ $(PROGRAMS)
+
+cloudcore: ## Build KubeEdge's CloudCore with the relay inside, as bin/cloudcore
+	$(BUILD_CLOUDCORE) -o "$(CURDIR)/bin/" ./cmd/cloudcore
 
 dist: ## Build static Linux binaries, with checksums, into dist/ (ARCHS="amd64 arm64 arm")
 	@mkdir -p "$(DIST)"
@@ -40,6 +49,10 @@ dist: ## Build static Linux binaries, with checksums, into dist/ (ARCHS="amd64 a
 image: ## Build the container image (IMAGE=metarelay:dev, IMAGE_ARCH=arm64, DOCKER=podman)
 	$(MAKE) dist ARCHS=$(IMAGE_ARCH)
 	$(DOCKER) build --platform=linux/$(IMAGE_ARCH) --build-arg=TARGETARCH=$(IMAGE_ARCH) -f deploy/Dockerfile -t $(IMAGE) "$(DIST)"
+
+cloudcore-image: ## Build the image of that CloudCore (CLOUDCORE_IMAGE=metarelay-cloudcore:dev, IMAGE_ARCH, DOCKER)
+	GOOS=linux GOARCH=$(IMAGE_ARCH) GOARM=7 $(BUILD_CLOUDCORE) -o "$(abspath $(DIST))/cloudcore-$(IMAGE_ARCH)/" ./cmd/cloudcore github.com/metarelay/metarelay/cloud/cmd/metarelay-cloud
+	$(DOCKER) build --platform=linux/$(IMAGE_ARCH) -f deploy/kubeedge/Dockerfile -t $(CLOUDCORE_IMAGE) "$(DIST)/cloudcore-$(IMAGE_ARCH)"
 
 demo: ## Run a cluster, the cloud and an edge on loopback (DEMO_FLAGS=--once exits after the show)
 	@echo "==> Compiling the demo. The first time, with its downloads, that takes a few minutes"
@@ -66,11 +79,15 @@ test-node: ## Test whole kubeadm nodes through outages and power cuts, in namesp
 	$(if $(RACE),CGO_ENABLED=1) $(GO) test $(if $(RACE),$(RACE) $(UNRACED)) -tags=node -vet=off -count=1 -parallel=8 -timeout=10m ./test/kubelet $(TEST_FLAGS)
 	$(GO) test -tags=node -vet=off -count=1 -parallel=2 -timeout=$$((30 + 3 * $(NODE_ROUNDS)))m ./test/node -rounds=$(NODE_ROUNDS) $(if $(SEED),-seed=$(SEED)) $(TEST_FLAGS)
 
+test-kubeedge: ## Test bin/cloudcore, and the migration of a fleet of stock edgecores, in namespaces (needs root)
+	@$(TOOL) etcd kube-apiserver kube-controller-manager helm >/dev/null
+	$(GO) test -tags=kubeedge -vet=off -count=1 -parallel=3 -timeout=40m ./test/kubeedge $(TEST_FLAGS)
+
 test-clients: ## Test the official clients of other languages through a node
 	@$(TOOL) etcd kube-apiserver python >/dev/null
 	$(GO) test -tags=clients -vet=off -count=1 -timeout=30m ./test/clients $(TEST_FLAGS)
 
-test-packaging: ## Test the chart, the monitoring files, dist, go install, and the build for KubeEdge
+test-packaging: ## Test the chart, the monitoring files, dist and go install
 	@$(TOOL) etcd kube-apiserver kube-controller-manager helm prometheus >/dev/null
 	$(GO) test -tags=packaging -vet=off -count=1 -timeout=30m ./test/packaging $(TEST_FLAGS)
 
@@ -98,9 +115,10 @@ bench: ## Measure the programs beside the apiserver, in ten to twenty minutes (B
 # golangci-lint caches findings with their paths, so checkouts cannot share its cache.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 lint: ## Run go vet and golangci-lint
-	$(GO) vet -tags=clients,clusters,core,node,packaging,release ./...
+	$(GO) vet -tags=clients,clusters,core,kubeedge,node,packaging,release ./...
 	"$$($(TOOL) golangci-lint)" run
 	cd test/operator && $(GO) vet . && "$$(cd ../.. && $(TOOL) golangci-lint)" run
+	cd $(CLOUDCORE) && $(GO) vet -tags=$(CLOUDCORE_TAGS) ./... && "$$(cd ../.. && $(TOOL) golangci-lint)" run --build-tags=$(CLOUDCORE_TAGS)
 
 clean: ## Remove what was built
 	rm -rf bin dist

@@ -44,6 +44,9 @@ func attach(c *realnode.Cluster) {
 	for _, s := range shopsOf(c) {
 		s.awaitSuccess(s.nameOf(clerk), ever)
 		s.awaitRenewal()
+		if checked := s.shell("metarelay-edge check"); !strings.Contains(checked, "it is behind the edge, which holds") || strings.Contains(checked, "To mend it") {
+			c.T.Errorf("the check on %s says:\n%s", s.Name, checked)
+		}
 		s.expectUndisturbed(began, till, veteran)
 	}
 }

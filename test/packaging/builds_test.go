@@ -5,9 +5,7 @@ package packaging
 import (
 	"bytes"
 	"crypto/sha256"
-	"debug/buildinfo"
 	"debug/elf"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -78,33 +76,4 @@ func TestGoInstallOfACloneRelays(t *testing.T) {
 	}, "go", "install", "-modcacherw", module+"/cloud/cmd/metarelay-cloud@v0.0.7", module+"/edge/cmd/metarelay-edge@v0.0.7"))
 	s.Binaries = relay.Binaries{Cloud: filepath.Join(s.Dir, "metarelay-cloud"), Edge: filepath.Join(s.Dir, "metarelay-edge")}
 	expectInstalled(s, "v0.0.7")
-}
-
-func TestCloudWorksOnTheModulesThatKubeEdgePins(t *testing.T) {
-	t.Parallel()
-	const pinned = "v0.32.10"
-	dir := t.TempDir()
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	for _, name := range []string{"go.mod", "go.sum"} {
-		content, err := os.ReadFile(filepath.Join(tools.Root(), name))
-		must(errors.Join(err, os.WriteFile(filepath.Join(dir, name), content, 0o600)))
-	}
-	modfile, program := "-modfile="+filepath.Join(dir, "go.mod"), filepath.Join(dir, "metarelay-cloud")
-	edit := []string{"mod", "edit", modfile,
-		"-replace=k8s.io/kube-openapi=k8s.io/kube-openapi@v0.0.0-20241105132330-32ad38e42d3f", "-replace=github.com/google/gnostic-models=github.com/google/gnostic-models@v0.6.8"}
-	for _, name := range []string{"api", "apimachinery", "apiserver", "client-go"} {
-		edit = append(edit, fmt.Sprintf("-replace=k8s.io/%s=k8s.io/%[1]s@%s", name, pinned))
-	}
-	must(tools.Run(t.Context(), tools.Root(), nil, "go", edit...))
-	must(tools.Run(t.Context(), tools.Root(), nil, "go", "build", modfile, "-mod=mod", "-o", dir+"/", "./cloud/...", "./pkg/...", "./examples/cloudcore"))
-	info, err := buildinfo.ReadFile(program)
-	if must(err); !strings.Contains(info.String(), "=>\tk8s.io/client-go\t"+pinned) {
-		t.Fatalf("the build has other modules:\n%s", info)
-	}
-	endToEnd(t, []string{"METARELAY_CLOUD=" + program}, mainTests...)
 }

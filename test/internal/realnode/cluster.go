@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -44,13 +45,17 @@ type Cluster struct {
 	CloudNode *Node
 	// Shops are the sites, each one node behind NAT. Their kubelets begin by calling the apiserver itself.
 	Shops []*Node
+	// Spares are machines behind NAT that run containerd, and have joined nothing.
+	Spares []*Node
 }
 
 // Options say what a cluster has beyond the cloud's node.
 type Options struct {
-	// Shops are the names of the nodes behind NAT.
-	Shops          []string
+	// Shops and Spares are the names of the machines behind NAT.
+	Shops, Spares  []string
 	APIServerFlags []string
+	// Images are for every node, beside the usual ones.
+	Images []ProgramImage
 }
 
 // StartCluster starts the sandbox's one cluster, and waits until its nodes are ready.
@@ -68,7 +73,7 @@ func (s *Sandbox) StartCluster(options Options) *Cluster {
 		Endpoint: strings.TrimPrefix(c.Remote.URL, "https://"), Registry: registry,
 	}
 	images := t.TempDir()
-	must(t, writeImages(t.Context(), images, programs, c.Binaries, settings.Version))
+	must(t, writeImages(t.Context(), images, programs, c.Binaries, settings.Version, options.Images))
 	add := func(name string, p port) *Node {
 		n, err := newNode(name, p, router, bootPlan{Disk: filepath.Join(c.Dir, name), Images: images, Programs: programs, Cgroups: s.cgroups.child(name)})
 		must(t, err)
@@ -77,9 +82,11 @@ func (s *Sandbox) StartCluster(options Options) *Cluster {
 		return n
 	}
 	c.CloudNode = add("cloud", cloudPort)
-	for i, name := range options.Shops {
-		c.Shops = append(c.Shops, add(name, port{number: cloudPort.number + 1 + byte(i), behindNAT: true}))
+	var remote []*Node
+	for i, name := range slices.Concat(options.Shops, options.Spares) {
+		remote = append(remote, add(name, port{number: cloudPort.number + 1 + byte(i), behindNAT: true}))
 	}
+	c.Shops, c.Spares = slices.Clip(remote[:len(options.Shops)]), remote[len(options.Shops):]
 	c.joinNodes(settings)
 	return c
 }
@@ -227,7 +234,7 @@ func (c *Cluster) retire(n *Node) {
 		to := filepath.Join(dir, c.T.Name(), n.Name)
 		c.Must(errors.Join(os.RemoveAll(to), os.CopyFS(to, os.DirFS(n.Path("var/log")))))
 	} else if c.T.Failed() {
-		for _, unit := range []string{"systemd", "kubelet", EdgeUnit} {
+		for _, unit := range []string{"systemd", "kubelet", "edgecore", EdgeUnit} {
 			c.T.Logf("%s on %s ends:\n%s", unit, n.Name, (&process.Process{Log: n.logFile(unit)}).Tail(20))
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -42,23 +43,43 @@ type image struct {
 	// aliases are links in /bin to the program busybox.
 	aliases []string
 	user    string
+	// command sleeps if it is nil.
+	command []string
+}
+
+// ProgramImage is an image of static programs, which starts the first.
+type ProgramImage struct {
+	Name     string
+	Programs []string
+}
+
+func (p ProgramImage) image() image {
+	i := image{name: p.Name, programs: map[string]string{}, command: []string{filepath.Base(p.Programs[0])}}
+	for _, program := range p.Programs {
+		i.programs[filepath.Base(program)] = program
+	}
+	return i
 }
 
 // writeImages fills a directory with the images, in Docker's archive format.
-func writeImages(ctx context.Context, dir string, p programs, binaries relay.Binaries, version string) error {
+func writeImages(ctx context.Context, dir string, p programs, binaries relay.Binaries, version string, more []ProgramImage) error {
 	busybox := filepath.Join(p.Debian, "usr/bin/busybox")
 	commands, err := exec.CommandContext(ctx, busybox, "--list").Output()
 	if err != nil {
 		return err
 	}
-	for _, i := range []image{
+	images := []image{
 		{name: Image, programs: map[string]string{"busybox": busybox}, aliases: strings.Fields(string(commands))},
 		{name: ProbeImage, programs: map[string]string{"probe": os.Getenv(probeVariable)}},
 		{name: dnsImage, programs: map[string]string{"coredns": p.CoreDNS}},
 		{name: registry + "/kube-proxy:" + version, root: p.Nftables, programs: map[string]string{"kube-proxy": p.KubeProxy}},
 		// As deploy/Dockerfile makes it.
 		{name: relayRepository + ":" + relayTag, programs: map[string]string{"metarelay-cloud": binaries.Cloud, "metarelay-edge": binaries.Edge}, user: "65532:65532"},
-	} {
+	}
+	for _, p := range more {
+		images = append(images, p.image())
+	}
+	for _, i := range images {
 		name, _, _ := strings.Cut(path.Base(i.name), ":")
 		if err := i.write(filepath.Join(dir, name+".tar")); err != nil {
 			return err
@@ -72,8 +93,15 @@ func (i image) write(to string) error {
 	if err != nil {
 		return err
 	}
-	config := fmt.Appendf(nil, `{"architecture":%q,"os":"linux","config":{"User":%q,"Env":["PATH=/usr/local/bin:/usr/sbin:/bin"],"Cmd":["sleep","2147483647"]},
-		"rootfs":{"type":"layers","diff_ids":["sha256:%x"]}}`, runtime.GOARCH, i.user, sha256.Sum256(layer))
+	if i.command == nil {
+		i.command = []string{"sleep", "2147483647"}
+	}
+	command, err := json.Marshal(i.command)
+	if err != nil {
+		return err
+	}
+	config := fmt.Appendf(nil, `{"architecture":%q,"os":"linux","config":{"User":%q,"Env":["PATH=/usr/local/bin:/usr/sbin:/bin"],"Cmd":%s},
+		"rootfs":{"type":"layers","diff_ids":["sha256:%x"]}}`, runtime.GOARCH, i.user, command, sha256.Sum256(layer))
 	manifest := fmt.Appendf(nil, `[{"Config":"config.json","RepoTags":[%q],"Layers":["layer.tar"]}]`, i.name)
 	file, err := os.Create(to)
 	if err != nil {

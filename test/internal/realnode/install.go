@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/metarelay/metarelay/test/internal/api"
@@ -21,13 +22,14 @@ const (
 	EdgeUnit = "metarelay-edge"
 )
 
-// InstallCloud installs the chart with its defaults, and gives its Service CloudAddress.
+// InstallCloud installs the chart with its defaults and the cluster's CA for joins, and gives its Service CloudAddress.
 // The shops are cordoned meanwhile: until they have joined, nothing tells them from the cloud's node.
 func (c *Cluster) InstallCloud() {
 	c.T.Helper()
 	c.cordonShops(true)
 	defer c.cordonShops(false)
-	c.Must(c.Helm("install", "metarelay", "deploy/chart", "--create-namespace", "--set=image.repository="+relayRepository+",image.tag="+relayTag))
+	c.Must(c.Helm("install", "metarelay", "deploy/chart", "--create-namespace", "--set=image.repository="+relayRepository+",image.tag="+relayTag,
+		"--set-file=relay.joinCA="+c.Plane.CAFile))
 	c.Patch("/api/v1/namespaces/"+c.SystemNamespace()+"/services/metarelay-cloud/status", `{"status":{"loadBalancer":{"ingress":[{"ip":%q}]}}}`, CloudAddress)
 	c.AwaitRollout(c.SystemNamespace(), "deployment/metarelay-cloud")
 }
@@ -47,24 +49,29 @@ func (c *Cluster) AwaitRollout(namespace, workload string) {
 
 // JoinToken asks the cloud's Deployment for a node's token.
 func (c *Cluster) JoinToken(n *Node) (string, error) {
-	token, err := c.Kubectl("", "exec", "--namespace="+c.SystemNamespace(), "deploy/metarelay-cloud", "--", "metarelay-cloud", "token", "create", "--node", n.Name)
-	return strings.TrimSpace(token), err
+	return c.cloudCommand("token", "create", "--node", n.Name)
+}
+
+func (c *Cluster) cloudCommand(args ...string) (string, error) {
+	output, err := c.Kubectl("", append([]string{"exec", "--namespace=" + c.SystemNamespace(), "deploy/metarelay-cloud", "--", "metarelay-cloud"}, args...)...)
+	return strings.TrimSpace(output), err
 }
 
 // InstallEdges runs the commands of the page on installing, on each shop, and waits for their links.
+// The first shop joins with a token. The others have the page's file for a fleet, and join with their kubelets' certificates.
 func (c *Cluster) InstallEdges() {
 	c.T.Helper()
-	steps, err := documentedSteps("docs/install.md", "systemctl enable --now "+EdgeUnit)
+	steps, err := tools.Documented("docs/install.md", "sh", "systemctl enable --now "+EdgeUnit)
 	c.Must(err)
 	program, programErr := os.ReadFile(c.Binaries.Edge)
 	unit, unitErr := os.ReadFile(filepath.Join(tools.Root(), "deploy", EdgeUnit+".service"))
 	c.Must(errors.Join(programErr, unitErr))
 	c.Each(c.Shops, func(n *Node) error {
-		token, err := c.JoinToken(n)
+		script, err := c.fillIn(steps, n)
 		if err := errors.Join(err, n.WriteFile("root/metarelay-edge-linux-arm64", program, 0o644), n.WriteFile("root/"+EdgeUnit+".service", unit, 0o644)); err != nil {
 			return err
 		}
-		_, err = n.Shell(c.T.Context(), strings.NewReplacer("TOKEN", token, "shop-1", n.Name).Replace(steps))
+		_, err = n.Shell(c.T.Context(), script)
 		return err
 	})
 	for _, n := range c.Shops {
@@ -72,18 +79,16 @@ func (c *Cluster) InstallEdges() {
 	}
 }
 
-// documentedSteps returns the shell block of a page that has some text.
-func documentedSteps(page, text string) (string, error) {
-	markdown, err := os.ReadFile(filepath.Join(tools.Root(), page))
-	if err != nil {
-		return "", err
+var settingsInSteps = regexp.MustCompile(`(?s)<<EOF\n.*\nEOF\n`)
+
+func (c *Cluster) fillIn(steps string, n *Node) (string, error) {
+	if n == c.Shops[0] {
+		token, err := c.JoinToken(n)
+		return strings.NewReplacer("TOKEN", token, "shop-1", n.Name).Replace(steps), err
 	}
-	for _, rest := range strings.Split(string(markdown), "```sh\n")[1:] {
-		if block, _, _ := strings.Cut(rest, "```"); strings.Contains(block, text) {
-			return block, nil
-		}
-	}
-	return "", fmt.Errorf("no shell block of %s has %q", page, text)
+	settings, settingsErr := tools.Documented("docs/install.md", "yaml", "join-cert-file")
+	pin, pinErr := c.cloudCommand("ca", "pin")
+	return settingsInSteps.ReplaceAllLiteralString(steps, "<<EOF\n"+strings.Replace(settings, "PIN", pin, 1)+"EOF\n"), errors.Join(settingsErr, pinErr)
 }
 
 // AwaitLink waits until a node's edge says that its link is up, or that it is down.

@@ -23,12 +23,18 @@ type Release struct {
 
 // Helm runs helm against the cluster, in the test's system namespace.
 func (s *Site) Helm(args ...string) error {
+	return s.HelmIn(s.SystemNamespace(), args...)
+}
+
+// HelmIn is Helm in any namespace.
+func (s *Site) HelmIn(namespace string, args ...string) error {
+	s.T.Helper()
 	helm, err := tools.Find(s.T.Context(), "helm", s.T.Logf)
 	if err != nil {
 		return err
 	}
 	home := []string{"HELM_CACHE_HOME=" + s.Dir, "HELM_CONFIG_HOME=" + s.Dir, "HELM_DATA_HOME=" + s.Dir}
-	return tools.Run(s.T.Context(), tools.Root(), home, helm, append(args, "--kubeconfig="+s.Plane.Kubeconfig, "--namespace="+s.SystemNamespace())...)
+	return tools.Run(s.T.Context(), tools.Root(), home, helm, append(args, "--kubeconfig="+s.Plane.Kubeconfig, "--namespace="+namespace)...)
 }
 
 // InstallChart installs or upgrades the chart as the release "metarelay", with values as for --set.
