@@ -65,6 +65,7 @@ func Register(ctx context.Context, config Config) (*Relay, error) {
 	if err != nil {
 		return nil, err
 	}
+	cluster.AllowQuiet()
 	host, _ := os.Hostname() // the rest of the name makes it unique
 	on := machine.For(config.Listen)
 	r := &replica{

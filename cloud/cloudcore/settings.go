@@ -17,16 +17,12 @@ import (
 	"github.com/metarelay/metarelay/internal/command"
 )
 
-const (
-	fileFlag = "metarelay-config"
-	// defaultFile needs no flag, for which KubeEdge's chart has no value and at which a stock CloudCore would fail.
-	defaultFile = "/etc/metarelay/cloud.yaml"
-)
+const fileFlag = "metarelay-config"
 
 // addFileFlag also adds it to the help, which lists only the flags that CloudCore knows.
 func addFileFlag(cmd *cobra.Command) {
 	flags := pflag.NewFlagSet("metarelay", pflag.ContinueOnError)
-	flags.String(fileFlag, defaultFile, "YAML file whose keys are the flags of metarelay-cloud. The relay is off if this is empty, or if the default file does not exist.")
+	flags.String(fileFlag, cli.DefaultFile, "YAML file whose keys are the flags of metarelay-cloud. The relay is off if this is empty, or if the default file does not exist.")
 	cmd.Flags().AddFlagSet(flags)
 	help := cmd.HelpFunc()
 	cmd.SetHelpFunc(func(cmd *cobra.Command, args []string) {

@@ -11,6 +11,5 @@ spec:
             - {$patch: delete, mountPath: /etc/metarelay}
           startupProbe: null
           livenessProbe: null
-          readinessProbe: null
       volumes:
         - {$patch: delete, name: metarelay}

@@ -9,6 +9,7 @@ spec:
             - {name: metarelay-admin, containerPort: 10011}
           volumeMounts:
             - {name: metarelay, mountPath: /etc/metarelay, readOnly: true}
+          # There is no readiness probe: a relay that lacks a right would take CloudHub out of its Service too.
           # CloudCore waits up to ten seconds, and reads the cluster, before it starts its modules.
           startupProbe:
             httpGet: {path: /healthz, port: metarelay-admin}
@@ -16,10 +17,6 @@ spec:
             failureThreshold: 300
           livenessProbe:
             httpGet: {path: /healthz, port: metarelay-admin}
-            timeoutSeconds: 5
-          readinessProbe:
-            httpGet: {path: /readyz, port: metarelay-admin}
-            periodSeconds: 5
             timeoutSeconds: 5
       volumes:
         - name: metarelay

@@ -36,6 +36,18 @@ func addFile(root *cobra.Command, validate func() error) {
 	}
 }
 
+// DefaultToFile has a subcommand read a file, if that exists, unless it is given --config or another flag that shows it to be about something else.
+func DefaultToFile(sub *cobra.Command, path, unlessFlag string) {
+	sub.PersistentPreRunE = func(cmd *cobra.Command, args []string) error {
+		if _, err := os.Stat(path); !os.IsNotExist(err) && !cmd.Flags().Changed(configFlag) && !cmd.Flags().Changed(unlessFlag) {
+			if err := cmd.Flags().Set(configFlag, path); err != nil {
+				return err
+			}
+		}
+		return cmd.Root().PersistentPreRunE(cmd, args)
+	}
+}
+
 // ApplyFile sets a command's flags from a file as --config does, for a program whose command line is another's.
 func ApplyFile(cmd *cobra.Command, path string) error {
 	settings, err := readMapping(path)

@@ -19,6 +19,8 @@ import (
 	"github.com/metarelay/metarelay/test/internal/relay"
 	"github.com/metarelay/metarelay/test/internal/site"
 	"github.com/metarelay/metarelay/test/internal/tools"
+
+	"sigs.k8s.io/yaml"
 )
 
 // rules are what CloudCore's own account may do, in order.
@@ -203,4 +205,49 @@ func TestCloudPassesTheMainTestsOnKubeEdgesModules(t *testing.T) {
 		t.Fatal(err)
 	}
 	endtoend.Run(t, []string{"METARELAY_CLOUD=" + built("metarelay-cloud")}, endtoend.Main...)
+}
+
+var hexDumpRow = regexp.MustCompile(`(?m)^\s*[0-9a-f]{8}  [0-9a-f ]+\|(.*)\|$`)
+
+// CloudCore's own modules log every Secret at this level, so the test looks for the tokens that only the relay handles.
+func TestRelayInCloudCoreLogsNoTokenAtAnyLevel(t *testing.T) {
+	h := newHost(t)
+	core := h.process(ours, h.installChart(), "-v=10")
+	h.Start(core)
+	h.AwaitCode(h.cloud.Admin, "/readyz", http.StatusOK)
+	reader, _ := h.Reader("app", "configmaps")
+	h.Get(h.Edge(h.cloud, "edge").API.As(reader.Token), h.Path("configmaps"))
+	var dumped strings.Builder
+	for _, row := range hexDumpRow.FindAllStringSubmatch(core.Output(), -1) {
+		dumped.WriteString(row[1])
+	}
+	if dumped.Len() == 0 {
+		t.Error("at this level CloudCore should dump its own bodies")
+	}
+	for _, secret := range []string{reader.Token[len(reader.Token)-40:], "TokenRequest"} {
+		if strings.Contains(core.Output()+dumped.String(), secret) {
+			t.Errorf("the log has %s", secret)
+		}
+	}
+}
+
+func TestCheckFromTheDeskSeesACloudCoreThatDoesNotRun(t *testing.T) {
+	h := newHost(t)
+	core := h.process(ours, h.installChart())
+	h.Start(core)
+	h.AwaitCode(h.cloud.Admin, "/readyz", http.StatusOK)
+	h.Must(core.Stop())
+	patch, err := os.ReadFile(filepath.Join(tools.Root(), "deploy/kubeedge/relay-on.yaml"))
+	h.Must(err)
+	h.Do(h.Cluster.With("Content-Type", "application/strategic-merge-patch+json"), http.MethodPatch, "/apis/apps/v1/namespaces/kubeedge/deployments/cloudcore", toJSON(h, patch))
+	_, err = relay.Run(t.Context(), h.cloud.Path, slices.Concat([]string{"check", "--controllers=*,-serving-certificates"}, h.cloud.Shared)...)
+	if err == nil || !strings.Contains(err.Error(), "failed: replicas, cloudcore") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func toJSON(h *host, text []byte) string {
+	converted, err := yaml.YAMLToJSON(text)
+	h.Must(err)
+	return string(converted)
 }

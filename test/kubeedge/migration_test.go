@@ -52,20 +52,25 @@ func (f *fleet) expectAllWell(output string, checks ...string) {
 
 func (f *fleet) moveCloud() {
 	f.atDesk("cloudCore.image.tag=v1 ")
-	f.expectAllWell(f.atDesk("relay-on.yaml"), "clock", "identity", "rights", "ca", "address", "certificate", "join", "cloudcore")
+	f.expectAllWell(f.atDesk("relay-on.yaml"), "clock", "identity", "rights", "ca", "replicas", "address", "certificate", "join", "cloudcore")
 	// The patch must outlast an upgrade of KubeEdge's chart.
 	f.atDesk("cloudCore.image.tag=v1 ")
 	f.Patch("/api/v1/namespaces/kubeedge/services/metarelay-cloud/status", `{"status":{"loadBalancer":{"ingress":[{"ip":%q}]}}}`, realnode.CloudAddress)
 	f.atDesk("cat > edge.yaml")
 }
 
-func (f *fleet) moveNodes() {
+// install returns what the first node's check prints.
+func (f *fleet) install() string {
 	deploy := filepath.Join(tools.Root(), "deploy")
 	for _, n := range f.Spares {
 		f.Must(copyTo(n, "root", filepath.Join(f.desk, "edge.yaml"), built("metarelay-edge"), deploy+"/metarelay-edge.service", deploy+"/kubeedge/edgecore-metarelay.conf"))
 		f.Must(os.Rename(n.Path("root/metarelay-edge"), n.Path("root/metarelay-edge-linux-arm64")))
 	}
-	f.expectAllWell(f.onNodes("systemctl enable --now metarelay-edge"), "address", "clock", "identity", "link", "disk", "certificate", "rights", "keadm", "edgecore")
+	return f.onNodes("systemctl enable metarelay-edge")
+}
+
+func (f *fleet) moveNodes() {
+	f.expectAllWell(f.install(), "address", "clock", "identity", "link", "disk", "certificate", "rights", "keadm", "edgecore")
 	for _, secret := range f.Get(f.Site.Cluster, "/api/v1/namespaces/metarelay-system/secrets").Get("items.#.type").Array() {
 		if secret.Str == "metarelay.io/join-token" {
 			f.T.Error("there is a join token")
@@ -117,8 +122,11 @@ func (f *fleet) serveEdgeMesh() {
 	f.Create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", `{"metadata":{"name":"destinationrules.networking.istio.io"},"spec":{"group":"networking.istio.io",
 		"scope":"Namespaced","names":{"plural":"destinationrules","kind":"DestinationRule"},
 		"versions":[{"name":"v1alpha3","served":true,"storage":true,"schema":{"openAPIV3Schema":{"type":"object"}}}]}}`)
-	f.atDesk("kubectl apply -f deploy/kubeedge/edgemesh-rights.yaml")
-	f.expectAllWell(f.onNodes("insecure-listen"), "certificate", "rights", "keadm", "edgecore")
+	// A fleet's tools repeat steps.
+	for range 2 {
+		f.atDesk("kubectl apply -f deploy/kubeedge/edgemesh-rights.yaml")
+		f.expectAllWell(f.install(), "certificate", "rights", "keadm", "edgecore")
+	}
 	for _, uri := range meshReads {
 		f.AwaitCode(f.mesh(), uri, http.StatusOK)
 		f.Watch(f.mesh(), uri)

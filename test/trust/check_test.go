@@ -75,6 +75,9 @@ func TestCloudsCheckFindsEachMistake(t *testing.T) {
 	cloud := s.NewCloud("", "--controllers=*,-serving-certificates")
 	expectCheck(s, cloud.Process, nil, "apiserver ok", "clock ok", "identity ok", "rights ok", "ca failed no metarelay-cloud has run", "certificate skipped")
 	s.Start(cloud.Process)
+	s.Until("the replica's Lease", func() bool {
+		return strings.Contains(site.Names(s.Get(s.Cluster, "/apis/coordination.k8s.io/v1/namespaces/"+s.SystemNamespace()+"/leases")), "metarelay-replica")
+	})
 	signing := []string{"--controllers=serving-certificates"}
 	signed := &process.Process{Path: cloud.Path, Args: slices.DeleteFunc(slices.Clone(cloud.Args), func(arg string) bool { return strings.HasPrefix(arg, "--controllers") })}
 	expectCheck(s, signed, signing, "ca ok", "address ok", "join ok", "certificate failed has not signed")

@@ -38,4 +38,6 @@ func TestCloudIsReadyOnlyWhileItCanServeAndNamesEachRightThatItLacks(t *testing.
 	awaitReadiness(s, cloud, http.StatusOK, "patch leases.coordination.k8s.io in "+s.Namespace)
 	s.Delete(binding)
 	awaitReadiness(s, cloud, http.StatusServiceUnavailable, reviews)
+	s.Delete(s.Path("serviceaccounts/cloud"))
+	awaitReadiness(s, cloud, http.StatusServiceUnavailable, "does not take the cloud's credential")
 }

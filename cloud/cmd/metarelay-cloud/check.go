@@ -9,14 +9,16 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/cli"
 	"github.com/metarelay/metarelay/cloud/internal/diagnose"
 	"github.com/metarelay/metarelay/internal/checklist"
+	"github.com/metarelay/metarelay/internal/command"
 )
 
 func newCheckCommand(config *cloud.Config) *cobra.Command {
 	var addresses []string
-	check := checklist.Command("Try what a cloud with these settings needs, and say how to mend what fails", func(ctx context.Context, list *checklist.List) {
+	check := checklist.Command("Try what a cloud with these settings needs (default: "+cli.DefaultFile+"), and say how to mend what fails", func(ctx context.Context, list *checklist.List) {
 		diagnose.Run(ctx, list, *config, clusterOptions(config), addresses)
 	})
 	cli.AddRelayFlags(check.Flags(), config)
 	check.Flags().StringSliceVar(&addresses, "address", nil, "addresses that the nodes have as --cloud, to try from here (default: --listen, on this machine)")
+	command.DefaultToFile(check, cli.DefaultFile, "kubeconfig")
 	return check
 }

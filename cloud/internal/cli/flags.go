@@ -7,6 +7,9 @@ import (
 	"github.com/metarelay/metarelay/cloud"
 )
 
+// DefaultFile is where CloudCore finds the relay's settings. It needs no flag, for which KubeEdge's chart has no value and at which a stock CloudCore would fail.
+const DefaultFile = "/etc/metarelay/cloud.yaml"
+
 // AddClusterFlags adds those that every command needs.
 func AddClusterFlags(flags *pflag.FlagSet, config *cloud.Config) {
 	flags.StringVar(&config.Kubeconfig, "kubeconfig", config.Kubeconfig, "kubeconfig file (default: as kubectl, or the pod's service account)")

@@ -13,6 +13,7 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
+	"k8s.io/klog/v2"
 )
 
 const (
@@ -66,6 +67,7 @@ func (a *accountTokens) Token() (*oauth2.Token, error) {
 		life := time.Duration(*answer.Spec.ExpirationSeconds) * time.Second
 		return &oauth2.Token{AccessToken: a.last, Expiry: time.Now().Add(life / 2)}, nil
 	case a.last != "":
+		klog.ErrorS(err, "Cannot renew the token of --service-account; the last one serves while it can", "account", a.account)
 		return &oauth2.Token{AccessToken: a.last, Expiry: time.Now().Add(accountRetry)}, nil
 	}
 	return nil, &AccountError{a.account, err}

@@ -105,3 +105,10 @@ func New(config *rest.Config, qps float32, burst int) (*Cluster, error) {
 // Quiet stops client-go from logging. At high verbosity it logs bodies, which may have
 // a token or a Secret, and it logs an error for an answer that a stop cuts short.
 func Quiet(ctx context.Context) context.Context { return klog.NewContext(ctx, klog.Logger{}) }
+
+// AllowQuiet turns klog's contextual logging on, without which Quiet does nothing. Hosts that call component-base's InitLogs have turned it off.
+func AllowQuiet() {
+	if ctx := context.Background(); Quiet(ctx) == ctx {
+		klog.EnableContextualLogging(true)
+	}
+}

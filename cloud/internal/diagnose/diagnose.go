@@ -16,6 +16,7 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/authority"
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/cloud/internal/controllers"
+	"github.com/metarelay/metarelay/cloud/internal/nodestatus"
 	"github.com/metarelay/metarelay/cloud/internal/reach"
 	"github.com/metarelay/metarelay/cloud/internal/rights"
 	"github.com/metarelay/metarelay/internal/checklist"
@@ -39,6 +40,7 @@ func Run(ctx context.Context, list *checklist.List, config cloud.Config, access 
 	}
 	i.tryRights(ctx)
 	if ca := i.tryCA(ctx); ca != nil {
+		i.tryReplicas(ctx)
 		i.tryAddresses(ctx, ca.Pin(), addresses)
 	}
 	i.trySigner(ctx)
@@ -142,4 +144,19 @@ func (i *installation) tryCA(ctx context.Context) *authority.Authority {
 		i.Pass("ca", fmt.Sprintf("valid until %s, with the pin %s", ca.Expires().Format(time.DateOnly), ca.Pin()))
 	}
 	return ca
+}
+
+func (i *installation) tryReplicas(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, cluster.Timeout)
+	defer cancel()
+	switch alive, err := nodestatus.CountReplicas(ctx, i.kube.Leases.Leases(i.config.SystemNamespace)); {
+	case i.controllers.Off(controllers.NodeStatus) != nil:
+		i.Skip("replicas", "they keep no Leases, by their --controllers")
+	case err != nil:
+		i.Skip("replicas", err.Error())
+	case alive == 0:
+		i.Fail("replicas", "none has renewed its Lease", "Start the relay, or see its log.")
+	default:
+		i.Pass("replicas", fmt.Sprint(alive, " running"))
+	}
 }

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/metarelay/metarelay/cloud/internal/authority"
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
@@ -30,10 +31,7 @@ func named(name string) metav1.ListOptions {
 
 func (i *installation) tryJoinCAs(ctx context.Context) {
 	const remedy = "Put the CA that signs the nodes' certificates into --join-ca-file, which is the chart's relay.joinCA."
-	var trusted []*x509.Certificate
-	if i.config.JoinCAFile != "" {
-		trusted, _ = authority.ReadJoinCAs(i.config.JoinCAFile) // Validate has read it
-	}
+	trusted, source := i.joinCAs(ctx)
 	expired := func(ca *x509.Certificate) bool { return time.Now().After(ca.NotAfter) }
 	theirs := i.kubeEdgeCA(ctx)
 	switch {
@@ -44,8 +42,34 @@ func (i *installation) tryJoinCAs(ctx context.Context) {
 	case slices.ContainsFunc(trusted, expired):
 		i.Fail("join", fmt.Sprintf("the CA %q has expired", trusted[slices.IndexFunc(trusted, expired)].Subject), remedy)
 	default:
-		i.Pass("join", "nodes join with tokens, or with certificates from a CA in "+i.config.JoinCAFile)
+		i.Pass("join", "nodes join with tokens, or with certificates from a CA in "+source)
 	}
+}
+
+// joinCAs are those of the settings, or else those that the chart has put into the cluster.
+func (i *installation) joinCAs(ctx context.Context) (all []*x509.Certificate, source string) {
+	if i.config.JoinCAFile != "" {
+		all, _ = authority.ReadJoinCAs(i.config.JoinCAFile) // Validate has read it
+		return all, i.config.JoinCAFile
+	}
+	for _, namespace := range []string{kubeEdgeNamespace, i.config.SystemNamespace} {
+		if settings, _ := i.chartSettings(ctx, namespace); settings != nil { // without the right, there are none to see
+			all, _ = certutil.ParseCertsPEM([]byte(settings.Data["join-ca.crt"])) // there may be none
+			return all, "the ConfigMap " + namespace + "/" + settings.Name
+		}
+	}
+	return nil, ""
+}
+
+// chartSettings returns nil if a namespace has no ConfigMap of the chart's.
+func (i *installation) chartSettings(ctx context.Context, namespace string) (*corev1.ConfigMap, error) {
+	ctx, cancel := context.WithTimeout(ctx, cluster.Timeout)
+	defer cancel()
+	list, err := i.kube.Typed.CoreV1().ConfigMaps(namespace).List(ctx, named("metarelay-cloud"))
+	if err != nil || len(list.Items) == 0 {
+		return nil, err
+	}
+	return &list.Items[0], nil
 }
 
 // kubeEdgeCA returns DER, or nil if there is none that the cloud may read.
@@ -67,13 +91,16 @@ func (i *installation) tryCloudCore(ctx context.Context) {
 	if err != nil || len(deployments.Items) == 0 {
 		return
 	}
-	settings, err := i.kube.Typed.CoreV1().ConfigMaps(kubeEdgeNamespace).List(ctx, named("metarelay-cloud"))
+	settings, err := i.chartSettings(ctx, kubeEdgeNamespace)
 	if err != nil {
 		return
 	}
-	configured := len(settings.Items) > 0
-	mounted := slices.ContainsFunc(deployments.Items[0].Spec.Template.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == "metarelay" })
+	deployment, configured := deployments.Items[0], settings != nil
+	mounted := slices.ContainsFunc(deployment.Spec.Template.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == "metarelay" })
 	switch {
+	case configured && mounted && deployment.Status.ReadyReplicas == 0:
+		i.Fail("cloudcore", "no pod of it is ready, with the image "+deployment.Spec.Template.Spec.Containers[0].Image,
+			"See its log. The image must be one from `make cloudcore-image`: a stock one fails the relay's probes.")
 	case configured && mounted:
 		i.Pass("cloudcore", "its Deployment mounts the relay's settings")
 	case configured:

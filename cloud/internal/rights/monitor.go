@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
@@ -19,7 +20,10 @@ const (
 	reviewsPerLook = 20
 )
 
-var errNotAsked = errors.New("the apiserver has not been asked yet")
+var (
+	errNotAsked = errors.New("the apiserver has not been asked yet")
+	errUnknown  = errors.New("the apiserver does not take the cloud's credential: its service account was deleted, or its kubeconfig has expired")
+)
 
 // Unmet returns the needs that the cloud lacks rights for, each with only those rights.
 func Unmet(ctx context.Context, c *cluster.Cluster, needs []Need) (unmet []Need, err error) {
@@ -46,6 +50,8 @@ type Monitor struct {
 	mu sync.Mutex
 	// missing is in the order of needs, and nil until the essential ones have been asked about.
 	missing [][]Right
+	// unknown says that the apiserver does not take the cloud's credential at all.
+	unknown bool
 }
 
 // NewMonitor takes needs with the essential ones first.
@@ -96,12 +102,24 @@ func (m *Monitor) lookAtEssential(ctx context.Context, count int) error {
 	defer func() { m.record(0, answers...) }()
 	for _, need := range m.needs[:count] {
 		missing, err := m.ask(ctx, need.Rights)
+		if err == nil || apierrors.IsUnauthorized(err) {
+			m.setUnknown(err != nil)
+		}
 		if err != nil {
 			return err
 		}
 		answers = append(answers, missing)
 	}
 	return nil
+}
+
+func (m *Monitor) setUnknown(unknown bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if unknown && !m.unknown {
+		klog.ErrorS(errUnknown, "The cloud has no permissions at all")
+	}
+	m.unknown = unknown
 }
 
 // record notes the answers for the needs from first on, and logs what has changed.
@@ -128,7 +146,10 @@ func (m *Monitor) record(first int, answers ...[]Right) {
 func (m *Monitor) Essential() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.missing == nil {
+	switch {
+	case m.unknown:
+		return errUnknown
+	case m.missing == nil:
 		return errNotAsked
 	}
 	return m.describe(true)

@@ -36,8 +36,8 @@ func (s Settings) Needs() []Need {
 	own := s.SystemNamespace
 	needs := []Need{
 		{slices.Concat(to("tokenreviews.authentication.k8s.io", "", "create"), to("subjectaccessreviews.authorization.k8s.io", "", "create")), "no caller on a node can be admitted", true},
-		{to("secrets", own, "get", "list", "create"), "no node can be admitted", true},
-		{to("secrets", own, "watch", "update", "delete"), "revocations, rejoins and the removal of tokens come late or fail", false},
+		{to("secrets", own, "get", "list"), "no node can be admitted", true},
+		{to("secrets", own, "watch", "create", "update", "delete"), "joins, revocations or the removal of tokens come late or fail", false},
 		{to("leases.coordination.k8s.io", own, "get", "list", "watch", "create", "update", "patch", "delete"), "the election or `node list` fails", false},
 		{to("nodes", "", "get", "list", "watch"), "sites, autonomy and tokens without a name do not work", false},
 		{to("customresourcedefinitions.apiextensions.k8s.io", "", "get"), "custom resources lack their columns and field selectors offline", false},

@@ -22,6 +22,8 @@ type node struct {
 	root    string
 	sources identity.Sources
 	dir     *datadir.Dir
+	// connect says whether something on this machine listens at an address.
+	connect func(ctx context.Context, address string) error
 
 	// admitted says that a cloud has answered, and takes the node.
 	admitted bool
@@ -31,7 +33,7 @@ type node struct {
 
 // Run tries an edge's settings.
 func Run(ctx context.Context, list *checklist.List, config edge.Config, root string) {
-	n := &node{List: list, config: config, root: root, sources: identity.Sources{
+	n := &node{List: list, config: config, root: root, connect: connect, sources: identity.Sources{
 		Token: config.Token, TokenFile: config.TokenFile, CertFile: config.JoinCertFile, KeyFile: config.JoinKeyFile, Pin: config.CloudCAPin,
 	}}
 	if !n.trySettings() {
@@ -43,7 +45,7 @@ func Run(ctx context.Context, list *checklist.List, config edge.Config, root str
 	beside := n.readEdgecore()
 	n.tryCertificate(ctx, beside.podsDir())
 	n.tryRights(ctx)
-	n.tryEdgecore(beside)
+	n.tryEdgecore(ctx, beside)
 	n.tryKubelet(ctx)
 }
 

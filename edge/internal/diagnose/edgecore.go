@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/metarelay/metarelay/internal/command"
+	"github.com/metarelay/metarelay/internal/endpoint"
 )
 
 // KubeEdge's defaults.
@@ -20,6 +22,9 @@ const (
 	stockMetaserver = "127.0.0.1:10550"
 	kubeletDir      = "/var/lib/kubelet"
 )
+
+// movedMetaserver is where docs/kubeedge.md puts KubeEdge's, to make room for the edge.
+const movedMetaserver = "127.0.0.1:10553"
 
 // edgecoreSettings is the part of edgecore.yaml that concerns the edge.
 type edgecoreSettings struct {
@@ -64,7 +69,7 @@ func (e edgecore) podsDir() string {
 	return filepath.Join(cmp.Or(e.settings.Modules.Edged.RootDirectory, kubeletDir), "pods")
 }
 
-func (n *node) tryEdgecore(e edgecore) {
+func (n *node) tryEdgecore(ctx context.Context, e edgecore) {
 	switch {
 	case e.running == nil && errors.Is(e.unread, fs.ErrNotExist):
 		return
@@ -75,12 +80,12 @@ func (n *node) tryEdgecore(e edgecore) {
 	if name := strings.ToLower(e.settings.Modules.Edged.HostnameOverride); name != "" && name != n.config.NodeName {
 		n.Fail("edgecore", fmt.Sprintf("it is the node %q, so its pods' tokens do not work at the edge of %q", name, n.config.NodeName), "Give the edge that name, or none beside --join-cert-file.")
 	}
-	n.tryMetaserver(e)
+	n.tryMetaserver(ctx, e)
 	n.tryPodVariables(e)
 }
 
 // tryMetaserver looks at KubeEdge's own, which stays for keadm.
-func (n *node) tryMetaserver(e edgecore) {
+func (n *node) tryMetaserver(ctx context.Context, e edgecore) {
 	stock := e.settings.Modules.MetaManager.MetaServer
 	address := cmp.Or(stock.Server, stockMetaserver)
 	switch {
@@ -88,10 +93,23 @@ func (n *node) tryMetaserver(e edgecore) {
 		n.Skip("keadm", "KubeEdge's metaserver is off, so `keadm ctl` does not work here, with or without the edge")
 	case samePort(address, n.config.InsecureListen) || samePort(address, n.config.Listen) || samePort(address, n.config.AdminListen):
 		n.Fail("keadm", "KubeEdge's metaserver and the edge both want the port of "+address+", and whichever starts second fails",
-			"Set modules.metaManager.metaServer.server in "+e.file+" to 127.0.0.1:10553, and restart edgecore and then the edge.")
+			"Set modules.metaManager.metaServer.server in "+e.file+" to "+movedMetaserver+", and restart edgecore and then the edge.")
+	case n.settle(ctx, func() error { return n.connect(ctx, endpoint.OnThisMachine(address)) }) != nil:
+		n.Fail("keadm", "KubeEdge's metaserver does not answer at "+address+", where `keadm ctl` looks for it", "Restart edgecore, so that it takes its settings, and see its log.")
 	default:
 		n.Pass("keadm", "`keadm ctl` has KubeEdge's metaserver at "+address)
 	}
+	if address == movedMetaserver && !samePort(stockMetaserver, n.config.InsecureListen) {
+		n.Warn("edgemesh", "KubeEdge's metaserver has left "+stockMetaserver+" to the edge, which is not set to serve there", "Give the edge `insecure-listen: "+stockMetaserver+"`, or move the metaserver back.")
+	}
+}
+
+func connect(ctx context.Context, address string) error {
+	conn, err := (&net.Dialer{Timeout: callTimeout}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
 }
 
 func samePort(a, b string) bool {

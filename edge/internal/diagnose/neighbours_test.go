@@ -1,10 +1,12 @@
 package diagnose
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/metarelay/metarelay/edge"
@@ -16,6 +18,12 @@ import (
 func newNode(t *testing.T, files map[string]string) *node {
 	n := &node{List: &checklist.List{}, config: edge.DefaultConfig(), root: t.TempDir()}
 	n.config.NodeName, n.config.LinkLocalAddress = "shop", "169.254.20.51"
+	n.connect = func(_ context.Context, address string) error {
+		if address == "127.0.0.1:1" {
+			return syscall.ECONNREFUSED
+		}
+		return nil
+	}
 	for name, content := range files {
 		if err := os.MkdirAll(filepath.Dir(n.path(name)), 0o700); err != nil {
 			t.Fatal(err)
@@ -48,6 +56,8 @@ func TestEdgecoreIsHeldAgainstTheEdgesSettings(t *testing.T) {
 		"without the drop-in":     {serving, "PATH=/bin\x00", "", "keadm ok, edgecore failed"},
 		"one port for two":        {serving, pointed, "localhost:10550", "keadm failed, edgecore ok"},
 		"a port for each":         {moved, pointed, "127.0.0.1:10550", "keadm ok, edgecore ok"},
+		"a port for nobody":       {moved, pointed, "", "keadm ok, edgemesh warning, edgecore ok"},
+		"not yet restarted":       {strings.Replace(moved, "10553", "1", 1), pointed, "", "keadm failed, edgecore ok"},
 		"the gate":                {gate + serving, pointed, "", "keadm ok, edgecore failed"},
 		"the gate, no metaserver": {gate, pointed, "127.0.0.1:10550", "keadm skipped, edgecore ok"},
 		"another name":            {"modules: {edged: {hostnameOverride: depot}}", pointed, "", "edgecore failed, keadm skipped, edgecore ok"},
@@ -57,7 +67,7 @@ func TestEdgecoreIsHeldAgainstTheEdgesSettings(t *testing.T) {
 			"etc/own.yaml": c.settings, "proc/7/comm": "edgecore\n", "proc/7/cmdline": "edgecore\x00--config\x00/etc/own.yaml\x00", "proc/7/environ": c.environment,
 		})
 		n.config.InsecureListen = c.plain
-		n.tryEdgecore(n.readEdgecore())
+		n.tryEdgecore(t.Context(), n.readEdgecore())
 		if n.verdicts() != c.want || strings.Contains(fmt.Sprint(n.Findings), "secret-token") {
 			t.Errorf("%s: got %+v, want %s", what, n.Findings, c.want)
 		}
@@ -84,7 +94,7 @@ func TestKubeletIsHeldAgainstTheEdgesSettings(t *testing.T) {
 
 func TestMachineWithoutNeighboursHasNoFindingsOnThem(t *testing.T) {
 	n := newNode(t, map[string]string{"proc/7/comm": "sh\n"})
-	n.tryEdgecore(n.readEdgecore())
+	n.tryEdgecore(t.Context(), n.readEdgecore())
 	if n.tryKubelet(t.Context()); n.verdicts() != "" {
 		t.Errorf("got %+v", n.Findings)
 	}

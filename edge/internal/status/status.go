@@ -91,7 +91,8 @@ func (n *Node) link() Link {
 		link.Advice = "This data directory is a copy of another machine's. Empty it, and join with another --node-name."
 	}
 	if state.Refused {
-		link.Advice = fmt.Sprintf("Run `metarelay-cloud token create --node %s`, and put the token into the node's --token-file, or restart it with --token.", n.Name)
+		link.Advice = fmt.Sprintf("Run `metarelay-cloud token create --node %s`, and put the token into the node's --token-file, or restart it with --token. "+
+			"If the cause names --cloud-ca-pin, correct that instead.", n.Name)
 	}
 	return link
 }

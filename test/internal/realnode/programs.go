@@ -23,7 +23,7 @@ func findPrograms(ctx context.Context, say tools.Say) (p programs, err error) {
 		}
 	}
 	var nodeErr, proxyErr error
-	p.Debian, nodeErr = tools.Debian(ctx, say, "systemd", "containerd", "runc", "containernetworking-plugins", "nftables", "busybox-static", "dash", "coreutils", "mount", "sed")
+	p.Debian, nodeErr = tools.Debian(ctx, say, "systemd", "containerd", "runc", "containernetworking-plugins", "nftables", "busybox-static", "dash", "coreutils", "mount", "sed", "grep")
 	// Without netbase, nft lists protocols by number, and kube-proxy deletes its own rules as strangers.
 	p.Nftables, proxyErr = tools.Debian(ctx, say, "nftables", "netbase")
 	return p, errors.Join(nodeErr, proxyErr)
