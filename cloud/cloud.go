@@ -139,10 +139,12 @@ func (r *replica) assemble() (err error) {
 	}
 	refused := exchange.CountRefusals(r.registry)
 	streams := exchange.New(toHub.Send, all.serve, refused)
-	r.hub = hub.New(hub.Options{Authority: r.authority, Controller: toController, Office: r.office, Greeting: r.notices, Refused: refused, Registry: r.registry})
+	permissions := rights.NewMonitor(r.kube, r.needs())
+	r.hub = hub.New(hub.Options{
+		Authority: r.authority, Controller: toController, Office: r.office, Greeting: r.notices, Able: permissions.Essential, Refused: refused, Registry: r.registry,
+	})
 	r.addControllers()
 	election := leader.Election{Timing: r.timing(), Leases: r.kube.Leases, Namespace: r.SystemNamespace, Identity: r.name}
-	permissions := rights.NewMonitor(r.kube, r.needs())
 	status := &http.Server{Handler: admin.Handler(admin.Options{
 		Registry: r.registry, Pprof: r.Pprof,
 		Ready: []admin.Check{

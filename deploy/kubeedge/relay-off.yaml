@@ -1,6 +1,8 @@
 # Undoes the patch relay-on.yaml.
 spec:
   template:
+    metadata:
+      annotations: {prometheus.io/scrape: null, prometheus.io/port: null}
     spec:
       containers:
         - name: cloudcore
@@ -9,7 +11,5 @@ spec:
             - {$patch: delete, containerPort: 10011}
           volumeMounts:
             - {$patch: delete, mountPath: /etc/metarelay}
-          startupProbe: null
-          livenessProbe: null
       volumes:
         - {$patch: delete, name: metarelay}

@@ -1,6 +1,9 @@
 # A patch for the Deployment of KubeEdge's chart, which has no values for any of this. See docs/kubeedge.md.
+# It has no probes, since a relay that fails ends the process. With them, a stock image or missing settings would take CloudHub down too.
 spec:
   template:
+    metadata:
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "10011"}
     spec:
       containers:
         - name: cloudcore
@@ -9,15 +12,6 @@ spec:
             - {name: metarelay-admin, containerPort: 10011}
           volumeMounts:
             - {name: metarelay, mountPath: /etc/metarelay, readOnly: true}
-          # There is no readiness probe: a relay that lacks a right would take CloudHub out of its Service too.
-          # CloudCore waits up to ten seconds, and reads the cluster, before it starts its modules.
-          startupProbe:
-            httpGet: {path: /healthz, port: metarelay-admin}
-            periodSeconds: 2
-            failureThreshold: 300
-          livenessProbe:
-            httpGet: {path: /healthz, port: metarelay-admin}
-            timeoutSeconds: 5
       volumes:
         - name: metarelay
-          configMap: {name: metarelay-cloud}
+          configMap: {name: metarelay-cloud, optional: true}

@@ -138,7 +138,7 @@ func setFlag(flag *pflag.Flag, value *yaml.Node) error {
 	return nil
 }
 
-// ReadSmallFile reads a file of settings, which has no business being large.
+// ReadSmallFile reads a file of settings, which has no business being large. It drops a byte order mark.
 func ReadSmallFile(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -149,5 +149,5 @@ func ReadSmallFile(path string) ([]byte, error) {
 	if err == nil && len(text) > maxFileSize {
 		return nil, fmt.Errorf("%s is larger than %d bytes", path, maxFileSize)
 	}
-	return text, err
+	return bytes.TrimPrefix(text, []byte("\ufeff")), err
 }

@@ -224,10 +224,9 @@ func TestRelayInCloudCoreLogsNoTokenAtAnyLevel(t *testing.T) {
 	if dumped.Len() == 0 {
 		t.Error("at this level CloudCore should dump its own bodies")
 	}
-	for _, secret := range []string{reader.Token[len(reader.Token)-40:], "TokenRequest"} {
-		if strings.Contains(core.Output()+dumped.String(), secret) {
-			t.Errorf("the log has %s", secret)
-		}
+	// Every account's token has this header, the relay's own too.
+	if header, _, _ := strings.Cut(reader.Token, "."); strings.Contains(core.Output()+dumped.String(), header) {
+		t.Error("the log has a token")
 	}
 }
 

@@ -1,6 +1,7 @@
 package trust
 
 import (
+	"net/http"
 	"os"
 	"os/exec"
 	"slices"
@@ -70,17 +71,34 @@ func TestEdgesCheckFindsEachMistakeAndDisturbsNothing(t *testing.T) {
 	expectCheck(f.Site, edge.Process, nil, "identity failed revoked", "link failed revoked", selfSigned)
 }
 
+func TestEdgesCheckKnowsADisplacedNodeAndAnUnableCloud(t *testing.T) {
+	f := newFleet(t)
+	file := f.kubeletFile("a", nextMonth)
+	first, second := f.newEdge(file, "--disk-budget=1Mi"), f.newEdge(file, "--disk-budget=1Mi")
+	f.expectJoin(first, "a")
+	first.Kill()
+	f.expectJoin(second, "a")
+	second.Kill()
+	expectCheck(f.Site, first.Process, nil, "identity failed another key has joined", "edge failed")
+
+	account := f.Account("cloud")
+	f.Allow(account.User, true, site.Rule("", "secrets", site.ReadAll))
+	f.AwaitCode(f.Cluster.As(account.Token), f.Path("secrets"), http.StatusOK)
+	unable := f.NewCloud(f.Kubeconfig("cloud", f.Cluster.As(account.Token)))
+	f.Must(unable.Launch())
+	awaitReadiness(f.Site, unable, http.StatusServiceUnavailable, "may not create tokenreviews")
+	second.Link.Retarget(unable.Address)
+	expectCheck(f.Site, second.Process, nil, "identity ok", "rights failed may not create tokenreviews", "edge failed")
+}
+
 func TestCloudsCheckFindsEachMistake(t *testing.T) {
 	s := newCluster(t)
 	cloud := s.NewCloud("", "--controllers=*,-serving-certificates")
-	expectCheck(s, cloud.Process, nil, "apiserver ok", "clock ok", "identity ok", "rights ok", "ca failed no metarelay-cloud has run", "certificate skipped")
+	expectCheck(s, cloud.Process, nil, "apiserver ok", "clock ok", "identity ok", "rights ok", "replicas failed", "ca failed no metarelay-cloud has run", "certificate skipped")
 	s.Start(cloud.Process)
-	s.Until("the replica's Lease", func() bool {
-		return strings.Contains(site.Names(s.Get(s.Cluster, "/apis/coordination.k8s.io/v1/namespaces/"+s.SystemNamespace()+"/leases")), "metarelay-replica")
-	})
-	signing := []string{"--controllers=serving-certificates"}
+	signing := []string{"--controllers=serving-certificates,node-status", "--wait=1m"}
 	signed := &process.Process{Path: cloud.Path, Args: slices.DeleteFunc(slices.Clone(cloud.Args), func(arg string) bool { return strings.HasPrefix(arg, "--controllers") })}
-	expectCheck(s, signed, signing, "ca ok", "address ok", "join ok", "certificate failed has not signed")
+	expectCheck(s, signed, signing, "replicas ok", "ca ok", "address ok", "join ok", "certificate failed has not signed")
 	s.ControllerManager("csrsigning")
 	s.Until("the signer", func() bool {
 		return exec.CommandContext(t.Context(), cloud.Path, append([]string{"check"}, signed.Args...)...).Run() == nil

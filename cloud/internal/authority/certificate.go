@@ -1,7 +1,6 @@
 package authority
 
 import (
-	"bytes"
 	"context"
 	"crypto/x509"
 	"fmt"
@@ -20,7 +19,7 @@ func ReadJoinCAs(file string) ([]*x509.Certificate, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--join-ca-file: %w", err)
 	}
-	all, err := certutil.ParseCertsPEM(bytes.TrimPrefix(text, []byte("\ufeff")))
+	all, err := certutil.ParseCertsPEM(text)
 	if err != nil {
 		return nil, fmt.Errorf("--join-ca-file: %s must have PEM, which begins with -----BEGIN CERTIFICATE-----: %w", file, err)
 	}

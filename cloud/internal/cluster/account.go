@@ -82,3 +82,5 @@ type AccountError struct {
 func (e *AccountError) Error() string {
 	return fmt.Sprintf("cannot get a token for --service-account %s: %v", e.account, e.cause)
 }
+
+func (e *AccountError) Unwrap() error { return e.cause }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
@@ -16,7 +17,6 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/authority"
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/cloud/internal/controllers"
-	"github.com/metarelay/metarelay/cloud/internal/nodestatus"
 	"github.com/metarelay/metarelay/cloud/internal/reach"
 	"github.com/metarelay/metarelay/cloud/internal/rights"
 	"github.com/metarelay/metarelay/internal/checklist"
@@ -31,17 +31,25 @@ type installation struct {
 	kube        *cluster.Cluster
 }
 
-// Run tries a cloud's settings. addresses are those that nodes dial, if they are known.
-func Run(ctx context.Context, list *checklist.List, config cloud.Config, access cluster.Options, addresses []string) {
+// Options are the flags of the check itself.
+type Options struct {
+	// Addresses are those that nodes dial, if they are known.
+	Addresses []string
+	// Wait is how long a first replica may take to start.
+	Wait time.Duration
+}
+
+// Run tries a cloud's settings.
+func Run(ctx context.Context, list *checklist.List, config cloud.Config, access cluster.Options, options Options) {
 	ctx = cluster.Quiet(ctx)
 	i := &installation{List: list, config: config}
 	if !i.trySettings() || !i.tryAPIServer(ctx, access) || !i.tryIdentity(ctx) {
 		return
 	}
 	i.tryRights(ctx)
+	i.tryReplicas(ctx, options.Wait)
 	if ca := i.tryCA(ctx); ca != nil {
-		i.tryReplicas(ctx)
-		i.tryAddresses(ctx, ca.Pin(), addresses)
+		i.tryAddresses(ctx, ca.Pin(), options.Addresses)
 	}
 	i.trySigner(ctx)
 	i.tryJoinCAs(ctx)
@@ -66,8 +74,8 @@ func (i *installation) tryAPIServer(ctx context.Context, access cluster.Options)
 	if err == nil {
 		header, err = askVersion(ctx, kube.Config)
 	}
-	if refusal, refused := errors.AsType[*cluster.AccountError](err); refused {
-		i.Fail("identity", refusal.Error(), "Check that the cluster answers, that the chart has made that account, and that the kubeconfig's user may create its tokens.")
+	if refusal, refused := errors.AsType[*cluster.AccountError](err); refused && errors.As(refusal, new(*apierrors.StatusError)) {
+		i.Fail("identity", refusal.Error(), "Check that the chart has made that account, and that the kubeconfig's user may create its tokens.")
 		return false
 	}
 	if err != nil {
@@ -144,19 +152,4 @@ func (i *installation) tryCA(ctx context.Context) *authority.Authority {
 		i.Pass("ca", fmt.Sprintf("valid until %s, with the pin %s", ca.Expires().Format(time.DateOnly), ca.Pin()))
 	}
 	return ca
-}
-
-func (i *installation) tryReplicas(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, cluster.Timeout)
-	defer cancel()
-	switch alive, err := nodestatus.CountReplicas(ctx, i.kube.Leases.Leases(i.config.SystemNamespace)); {
-	case i.controllers.Off(controllers.NodeStatus) != nil:
-		i.Skip("replicas", "they keep no Leases, by their --controllers")
-	case err != nil:
-		i.Skip("replicas", err.Error())
-	case alive == 0:
-		i.Fail("replicas", "none has renewed its Lease", "Start the relay, or see its log.")
-	default:
-		i.Pass("replicas", fmt.Sprint(alive, " running"))
-	}
 }

@@ -99,10 +99,9 @@ func (i *installation) tryCloudCore(ctx context.Context) {
 	mounted := slices.ContainsFunc(deployment.Spec.Template.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == "metarelay" })
 	switch {
 	case configured && mounted && deployment.Status.ReadyReplicas == 0:
-		i.Fail("cloudcore", "no pod of it is ready, with the image "+deployment.Spec.Template.Spec.Containers[0].Image,
-			"See its log. The image must be one from `make cloudcore-image`: a stock one fails the relay's probes.")
+		i.Fail("cloudcore", "no pod of it is ready", "See its log, which has the cause if the relay has ended it.")
 	case configured && mounted:
-		i.Pass("cloudcore", "its Deployment mounts the relay's settings")
+		i.Pass("cloudcore", "its Deployment mounts the relay's settings, and has the image "+deployment.Spec.Template.Spec.Containers[0].Image)
 	case configured:
 		i.Fail("cloudcore", "its Deployment does not mount the relay's settings, so the relay in it is off", "Apply deploy/kubeedge/relay-on.yaml to it, as docs/kubeedge.md says.")
 	case mounted:

@@ -43,6 +43,8 @@ type Options struct {
 	Office     *post.Office
 	// Greeting returns the notices that each connection begins with. It must not block.
 	Greeting func() []protocol.Frame
+	// Able says why the cloud cannot serve, for a node's `check`. It must not block.
+	Able     func() error
 	Refused  func(protocol.Reason)
 	Registry prometheus.Registerer
 }
@@ -142,6 +144,9 @@ func (h *Hub) connect(ctx context.Context, w http.ResponseWriter, r *http.Reques
 	}
 	offered := strings.Fields(strings.ReplaceAll(r.Header.Get("Sec-WebSocket-Protocol"), ",", " "))
 	if !slices.Contains(offered, protocol.Subprotocol) {
+		if err := h.Able(); err != nil {
+			w.Header().Set(protocol.UnableHeader, err.Error())
+		}
 		http.Error(w, fmt.Sprintf("this cloud speaks %s and the node %q: upgrade the older one", protocol.Subprotocol, offered), http.StatusUpgradeRequired)
 		return
 	}

@@ -35,7 +35,7 @@ type Settings struct {
 func (s Settings) Needs() []Need {
 	own := s.SystemNamespace
 	needs := []Need{
-		{slices.Concat(to("tokenreviews.authentication.k8s.io", "", "create"), to("subjectaccessreviews.authorization.k8s.io", "", "create")), "no caller on a node can be admitted", true},
+		{slices.Concat(to("tokenreviews.authentication.k8s.io", "", "create"), to("subjectaccessreviews.authorization.k8s.io", "", "create")), "nodes can hold nothing for their callers, and fail them offline", true},
 		{to("secrets", own, "get", "list"), "no node can be admitted", true},
 		{to("secrets", own, "watch", "create", "update", "delete"), "joins, revocations or the removal of tokens come late or fail", false},
 		{to("leases.coordination.k8s.io", own, "get", "list", "watch", "create", "update", "patch", "delete"), "the election or `node list` fails", false},

@@ -68,13 +68,11 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
-          {{- if .Values.relay.joinCA }}
           volumeMounts:
             - {name: settings, mountPath: /etc/metarelay, readOnly: true}
       volumes:
         - name: settings
           configMap: {name: {{ .Release.Name }}-cloud}
-          {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

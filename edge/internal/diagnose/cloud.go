@@ -11,6 +11,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/hub"
 	"github.com/metarelay/metarelay/edge/internal/identity"
 	"github.com/metarelay/metarelay/internal/endpoint"
+	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 // callTimeout is for one call, on a slow link.
@@ -92,7 +93,9 @@ func (n *node) tryIdentity(ctx context.Context, address string) {
 	if own != nil {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
-		_, standing = dialer.Greet(ctx, address, joined.Pin, own.Certificate)
+		var header http.Header
+		header, standing = dialer.Greet(ctx, address, joined.Pin, own.Certificate)
+		n.cloudUnable = header.Get(protocol.UnableHeader)
 	}
 	switch {
 	case own != nil && standing == nil:
@@ -107,16 +110,16 @@ func (n *node) tryIdentity(ctx context.Context, address string) {
 
 // tryJoin takes why the node's identity does not serve, or nil if it never had one.
 func (n *node) tryJoin(ctx context.Context, address string, standing error) {
-	remedy := fmt.Sprintf("Run this as root. Mend the cause, or put a token from `metarelay-cloud token create --node %s` into the node's --token-file.", n.config.NodeName)
-	credentials, err := n.sources.Credentials()
-	if err == nil && address == "" {
+	credentials, credentialsErr := n.sources.Credentials()
+	csr, csrErr := identity.TrialRequest(n.dir)
+	if credentialsErr == nil && address == "" {
 		n.Skip("identity", "the node has a credential to join with, and no cloud has answered to confirm that")
 		return
 	}
-	problems := []error{standing, err}
+	problems := []error{standing, credentialsErr, csrErr}
 	for _, credential := range credentials {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
-		err := dialer.CheckJoin(ctx, address, n.config.NodeName, credential)
+		err := dialer.CheckJoin(ctx, address, credential, protocol.JoinRequest{Node: n.config.NodeName, CSR: csr})
 		cancel()
 		switch {
 		case err == nil:
@@ -126,8 +129,11 @@ func (n *node) tryJoin(ctx context.Context, address string, standing error) {
 		case errors.Is(err, hub.ErrCannotTell) && credential.Token != "":
 			n.Skip("identity", err.Error())
 			return
+		case standing == nil || err.Error() != standing.Error():
+			problems = append(problems, err)
 		}
-		problems = append(problems, err)
 	}
-	n.Fail("identity", errors.Join(problems...).Error(), remedy)
+	problem := errors.Join(problems...)
+	n.Fail("identity", problem.Error(), unlessDenied(problem,
+		fmt.Sprintf("Mend the cause, or put a token from `metarelay-cloud token create --node %s` into the node's --token-file.", n.config.NodeName)))
 }

@@ -3,7 +3,9 @@ package diagnose
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 
 	"github.com/metarelay/metarelay/edge"
@@ -27,6 +29,8 @@ type node struct {
 
 	// admitted says that a cloud has answered, and takes the node.
 	admitted bool
+	// cloudUnable is that cloud's word on why it cannot serve.
+	cloudUnable string
 	// running is nil unless an edge has told its status.
 	running *status.Report
 }
@@ -65,7 +69,7 @@ func (n *node) trySettings() bool {
 	n.dir = datadir.Peek(n.config.DataDir, key)
 	if n.config.NodeName == "" {
 		if n.config.NodeName, err = n.sources.NodeName(n.dir); err != nil {
-			n.Fail("identity", err.Error(), "Run this as root, once edgecore or the kubelet has joined the cluster. Or correct the path.")
+			n.Fail("identity", err.Error(), unlessDenied(err, "Wait until edgecore or the kubelet has its certificate, or correct the path. A node without one of its own name needs --node-name and a token."))
 			return false
 		}
 	}
@@ -74,3 +78,11 @@ func (n *node) trySettings() bool {
 }
 
 func (n *node) path(name string) string { return filepath.Join(n.root, name) }
+
+// unlessDenied returns a remedy, or another if the problem is only that this user may not read a file.
+func unlessDenied(problem error, remedy string) string {
+	if errors.Is(problem, fs.ErrPermission) {
+		return "Run this as root."
+	}
+	return remedy
+}

@@ -74,7 +74,7 @@ func (n *node) tryEdgecore(ctx context.Context, e edgecore) {
 	case e.running == nil && errors.Is(e.unread, fs.ErrNotExist):
 		return
 	case e.unread != nil:
-		n.Fail("edgecore", e.unread.Error(), "Run this as root, or correct the file.")
+		n.Fail("edgecore", e.unread.Error(), unlessDenied(e.unread, "Correct the file."))
 		return
 	}
 	if name := strings.ToLower(e.settings.Modules.Edged.HostnameOverride); name != "" && name != n.config.NodeName {

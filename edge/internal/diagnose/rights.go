@@ -15,6 +15,10 @@ var meshResources = []string{"pods", "services", "endpoints", "namespaces"}
 
 // tryRights names the views that the node cannot follow, and what EdgeMesh would be refused.
 func (n *node) tryRights(ctx context.Context) {
+	if n.cloudUnable != "" {
+		n.Fail("rights", n.cloudUnable, "Grant that in the cluster. `metarelay-cloud check` names all that the cloud lacks.")
+		return
+	}
 	if n.running == nil || !n.running.Link.Up {
 		n.Skip("rights", "it takes a running edge with a link")
 		return

@@ -2,9 +2,7 @@ package hub
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"net/http"
 
@@ -33,17 +31,9 @@ func (d Dialer) Greet(ctx context.Context, address, pin string, certificates ...
 	return response.Header, answerError(response)
 }
 
-// CheckJoin says whether a node with a new key would be admitted. It changes nothing on either side.
-func (d Dialer) CheckJoin(ctx context.Context, address, node string, credential identity.Credential) error {
-	key, _, err := identity.NewKey()
-	if err != nil {
-		return err
-	}
-	csr, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key)
-	if err != nil {
-		return err
-	}
-	response, err := d.postJoin(ctx, address, protocol.JoinCheckPath, credential, protocol.JoinRequest{Node: node, CSR: csr})
+// CheckJoin says whether a node would be admitted. It changes nothing on either side.
+func (d Dialer) CheckJoin(ctx context.Context, address string, credential identity.Credential, request protocol.JoinRequest) error {
+	response, err := d.postJoin(ctx, address, protocol.JoinCheckPath, credential, request)
 	if err != nil {
 		return err
 	}

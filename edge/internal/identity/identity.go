@@ -102,6 +102,18 @@ func Request(dir *datadir.Dir) ([]byte, error) {
 	return x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key)
 }
 
+// TrialRequest is Request, but that it does not store a key which it has had to make.
+func TrialRequest(dir *datadir.Dir) ([]byte, error) {
+	text, _ := dir.Read(keyFile) // then it has none
+	key, err := keyutil.ParsePrivateKeyPEM(text)
+	if err != nil {
+		if key, _, err = NewKey(); err != nil {
+			return nil, err
+		}
+	}
+	return x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key)
+}
+
 // Save stores a certificate that the cloud has signed for the node's key.
 func Save(dir *datadir.Dir, certificate []byte, ca *x509.Certificate) (*Node, error) {
 	chain := append(CertificatePEM(certificate), CertificatePEM(ca.Raw)...)

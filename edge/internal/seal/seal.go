@@ -35,7 +35,7 @@ func ReadKey(path string) (Key, error) {
 	if err != nil {
 		return Key{}, err
 	}
-	secret := bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff")))
+	secret := bytes.TrimSpace(text)
 	if len(secret) < shortestKey {
 		return Key{}, fmt.Errorf("%s has %d bytes, and a key needs at least %d: make one with `head -c 32 /dev/urandom`", path, len(secret), shortestKey)
 	}

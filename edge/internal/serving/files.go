@@ -1,7 +1,6 @@
 package serving
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -32,11 +31,11 @@ func LoadFiles(certFile, keyFile string) (*Files, error) {
 }
 
 func (f *Files) read() (*tls.Certificate, error) {
-	chain, err := readPEM(f.certFile)
+	chain, err := command.ReadSmallFile(f.certFile)
 	if err != nil {
 		return nil, fmt.Errorf("--tls-cert-file: %w", err)
 	}
-	key, err := readPEM(f.keyFile)
+	key, err := command.ReadSmallFile(f.keyFile)
 	if err != nil {
 		return nil, fmt.Errorf("--tls-private-key-file: %w", err)
 	}
@@ -45,11 +44,6 @@ func (f *Files) read() (*tls.Certificate, error) {
 		return nil, fmt.Errorf("--tls-cert-file and --tls-private-key-file must be a certificate and its unencrypted key, as PEM in UTF-8: %w", err)
 	}
 	return &pair, nil
-}
-
-func readPEM(path string) ([]byte, error) {
-	text, err := command.ReadSmallFile(path)
-	return bytes.TrimPrefix(text, []byte("\ufeff")), err
 }
 
 // Get returns the last pair that the files held.
