@@ -36,6 +36,12 @@ func (a *authorizer) ask(_ context.Context, wanted []Right) ([]Right, error) {
 	return slices.DeleteFunc(slices.Clone(wanted), func(r Right) bool { return !slices.Contains(a.denied, r.String()) }), a.failure
 }
 
+func (a *authorizer) count() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.reviews
+}
+
 func startMonitor(t *testing.T, a *authorizer, namespaces ...string) *Monitor {
 	limits, limitsErr := reach.Parse(namespaces, nil, nil)
 	all, allErr := controllers.New(controllers.Own(), []string{"*"})
@@ -92,10 +98,10 @@ func TestManyNamespacesCostNoMoreReviewsASecond(t *testing.T) {
 		}
 		a := &authorizer{}
 		startMonitor(t, a, namespaces...)
-		first := a.reviews
+		first := a.count()
 		time.Sleep(10*time.Hour + time.Second)
 		synctest.Wait()
-		if rate := float64(a.reviews-first) / 36000; rate < 1 || rate > 2.6 {
+		if rate := float64(a.count()-first) / 36000; rate < 1 || rate > 2.6 {
 			t.Errorf("%.1f reviews a second", rate)
 		}
 	})
