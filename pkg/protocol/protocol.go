@@ -40,7 +40,7 @@ const (
 	FeaturesHeader = "Metarelay-Features"
 	// FeatureTunnels says that the cloud takes a Request with Upgrade, with More, and with any header.
 	FeatureTunnels = "tunnels"
-	// UnableHeader, on the 426 that an admitted node gets without a WebSocket, says why the cloud cannot serve, if it cannot.
+	// UnableHeader says why the cloud cannot serve, if it cannot. It is on the 426 that an admitted node gets without a WebSocket.
 	UnableHeader = "Metarelay-Unable"
 	// JoinPath is where a node trades a join token, or a certificate that it holds, for one of the relay's.
 	JoinPath = "/v1/join"
