@@ -63,6 +63,8 @@ func TestUnresponsiveCloudGives503AndIsNoticed(t *testing.T) {
 	s, cloud, edge := newRelay(t)
 	s.ConfigMap("a")
 	w := s.Watch(edge.API, s.Path("configmaps"))
+	s.ExpectEvents(w, "ADDED a")
+	s.AwaitView(edge, s.Path("configmaps"), "live")
 	edge.Link.Set(faultlink.Conditions{Silent: true})
 	// A live view does not touch the link, so the node does not know yet.
 	if list := s.ExpectNames(edge.API, s.Path("configmaps"), "a"); list.Header.Get("Warning") != "" {
