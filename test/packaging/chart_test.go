@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -148,16 +149,26 @@ func TestChartsDaemonSetJoinsWithTheNodesOwnCertificate(t *testing.T) {
 func TestChartsFileOfSettingsSaysWhatItsFlagsDo(t *testing.T) {
 	t.Parallel()
 	s := site.New(t, nil, build(t))
+	// The chart must know each flag that takes no value.
+	defaults, err := relay.Run(t.Context(), s.Binaries.Cloud, "--print-config")
+	s.Must(err)
+	var switches string
+	for _, match := range regexp.MustCompile(`(?m)^(\S+): (true|false)$`).FindAllStringSubmatch(defaults, -1) {
+		switches += "--" + match[1] + ","
+	}
 	release := s.InstallChart("relay.autonomy=false", "relay.reviewEachPod=true", "relay.namespaces={default,"+s.Namespace+"}",
-		"cloud.extraArgs={--controllers=-node-status,--serving-addresses=192.0.2.1,--serving-addresses,192.0.2.2,--pprof,-v=2,--drain-time,5s}")
+		"cloud.extraArgs={--controllers,-node-status,--serving-addresses=192.0.2.1,--serving-addresses,192.0.2.2,"+switches+"-v2,--drain-time,5s}")
 	file := filepath.Join(s.Dir, "cloud.yaml")
 	s.Must(os.WriteFile(file, []byte(s.Get(s.Cluster, "/api/v1/namespaces/"+s.SystemNamespace()+"/configmaps/metarelay-cloud").Get(`data.cloud\.yaml`).Str), 0o600))
 	fromFlags, flagsErr := relay.Run(t.Context(), s.Binaries.Cloud, append(release.Args, "--admin-listen=:10011", "--print-config")...)
 	fromFile, fileErr := relay.Run(t.Context(), s.Binaries.Cloud, "--config="+file, "--print-config")
-	if err := errors.Join(flagsErr, fileErr); err != nil || fromFile != fromFlags {
+	if err := errors.Join(flagsErr, fileErr); err != nil || fromFile != fromFlags || !strings.Contains(fromFile, "pprof: true") {
 		t.Errorf("%v: the flags give\n%s\nand the file\n%s", err, fromFlags, fromFile)
 	}
 	if err := s.Helm("template", "deploy/chart", "--set=relay.joinCA=-----BEGIN CERTIFICATE----- -----BEGIN EC PRIVATE KEY-----"); err == nil || !strings.Contains(err.Error(), "private key") {
 		t.Errorf("a join CA with its key gives %v", err)
+	}
+	if err := s.Helm("template", "deploy/chart", "--set=cloud.extraArgs={--pprof,false}"); err == nil || !strings.Contains(err.Error(), `"false" is no flag`) {
+		t.Errorf("a stray argument gives %v", err)
 	}
 }

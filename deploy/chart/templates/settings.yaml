@@ -13,17 +13,27 @@
 {{- end }}
 
 {{- /* The flags become keys. As on a command line, a value may follow its flag, and a list may be given in parts. */}}
-{{- $args := include "metarelay.cloudArgs" . | fromYamlArray }}
-{{- range $i, $arg := $args }}
-{{- if hasPrefix "-" $arg }}
+{{- $switches := list "pprof" "review-each-pod" "serving-omit-loopback" }}
+{{- $lists := list "controllers" "namespaces" "relay-aggregated-groups" "resources" "serving-addresses" }}
+{{- $open := "" }}
+{{- range $arg := include "metarelay.cloudArgs" . | fromYamlArray }}
+{{- $arg = $open | empty | ternary (regexReplaceAll "^-v([0-9]+)$" $arg "-v=$1") (printf "%s=%s" $open $arg) }}
 {{- $flag := regexReplaceAll "^-+" $arg "" | splitn "=" 2 }}
-{{- $next := index (append $args "-") (add1 $i) }}
-{{- $value := contains "=" $arg | ternary $flag._1 (hasPrefix "-" $next | ternary "true" $next) }}
-{{- if and (hasKey $settings $flag._0) (has $flag._0 (list "controllers" "namespaces" "relay-aggregated-groups" "resources" "serving-addresses")) }}
-{{- $value = printf "%s,%s" (get $settings $flag._0) $value }}
+{{- $open = "" }}
+{{- if not (hasPrefix "-" $arg) }}
+{{- fail (printf "cloud.extraArgs: %q is no flag, nor the value of one" $arg) }}
+{{- else if and (contains "=" $arg) (has $flag._0 $lists) (hasKey $settings $flag._0) }}
+{{- $_ := set $settings $flag._0 (printf "%s,%s" (get $settings $flag._0) $flag._1) }}
+{{- else if contains "=" $arg }}
+{{- $_ := set $settings $flag._0 $flag._1 }}
+{{- else if has $flag._0 $switches }}
+{{- $_ := set $settings $flag._0 "true" }}
+{{- else }}
+{{- $open = $arg }}
 {{- end }}
-{{- $_ := set $settings $flag._0 $value }}
 {{- end }}
+{{- with $open }}
+{{- fail (printf "cloud.extraArgs: %s has no value" .) }}
 {{- end }}
 # The cloud has this as /etc/metarelay. CloudCore takes the relay's settings from it, and `metarelay-cloud check` does in either host.
 apiVersion: v1
