@@ -150,6 +150,7 @@ func (r *replica) assemble() (err error) {
 		Ready: []admin.Check{
 			{Name: "apiserver", Probe: all.catalog.Reachable}, {Name: "secrets", Probe: r.authority.Synced}, {Name: "shutdown", Probe: r.hub.Admitting},
 			{Name: "permissions", Probe: permissions.Essential}, {Name: "further-permissions", Probe: permissions.Others, Warns: true},
+			{Name: "join-ca", Probe: r.authority.JoinCAsReadable, Warns: true},
 		},
 	})}
 

@@ -45,8 +45,11 @@ func Pin(cert *x509.Certificate) string {
 // NodeNameIn returns the name in the certificate of a kubelet or an edgecore.
 func NodeNameIn(cert *x509.Certificate) (string, error) {
 	name, isNode := strings.CutPrefix(cert.Subject.CommonName, "system:node:")
-	if !isNode || !slices.Contains(cert.Subject.Organization, "system:nodes") || CheckNodeName(name) != nil {
+	if !isNode || !slices.Contains(cert.Subject.Organization, "system:nodes") {
 		return "", fmt.Errorf("the certificate is for %.300q, and names no node as O=system:nodes, CN=system:node:NAME would", cert.Subject.String())
+	}
+	if err := CheckNodeName(name); err != nil {
+		return "", fmt.Errorf("the certificate names no node: %.500s", err)
 	}
 	return name, nil
 }

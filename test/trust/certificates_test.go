@@ -112,6 +112,10 @@ func TestCertificateAdmitsNothingButItsOwnName(t *testing.T) {
 	f.Must(err)
 	f.write("join-ca.crt", chain[strings.LastIndex(string(chain), "-----BEGIN"):])
 	f.expectRefusal(f.newEdge(good), "unknown authority")
+	f.Must(os.Remove(f.caFile))
+	if ready := f.Get(f.cloud.Admin, "/readyz"); !strings.Contains(string(ready.Body), "--join-ca-file") {
+		t.Errorf("without the file, /readyz says %s", ready)
+	}
 	f.cloud = f.Cloud()
 	f.expectRefusal(f.newEdge(good), "give it --join-ca-file")
 	if listed := f.Command(f.cloud, "node", "list"); strings.Contains(listed, f.Namespace) {

@@ -1,6 +1,7 @@
 package authority
 
 import (
+	"bytes"
 	"context"
 	"crypto/x509"
 	"fmt"
@@ -19,9 +20,14 @@ func ReadJoinCAs(file string) ([]*x509.Certificate, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--join-ca-file: %w", err)
 	}
+	const begin = "-----BEGIN CERTIFICATE-----"
 	all, err := certutil.ParseCertsPEM(text)
+	// The parser skips what it cannot read.
+	if begun := bytes.Count(text, []byte(begin)); begun > len(all) {
+		return nil, fmt.Errorf("--join-ca-file: %s: only %d of its %d certificates can be read: each must be whole, with nothing else on its BEGIN and END lines, not even a byte order mark", file, len(all), begun)
+	}
 	if err != nil {
-		return nil, fmt.Errorf("--join-ca-file: %s must have PEM, which begins with -----BEGIN CERTIFICATE-----: %w", file, err)
+		return nil, fmt.Errorf("--join-ca-file: %s must have PEM, which begins with %s: %w", file, begin, err)
 	}
 	for _, cert := range all {
 		if !cert.IsCA {
@@ -29,6 +35,15 @@ func ReadJoinCAs(file string) ([]*x509.Certificate, error) {
 		}
 	}
 	return all, nil
+}
+
+// JoinCAsReadable says why --join-ca-file, if there is one, cannot be used now.
+func (a *Authority) JoinCAsReadable() error {
+	if a.options.JoinCAFile == "" {
+		return nil
+	}
+	_, err := ReadJoinCAs(a.options.JoinCAFile)
+	return err
 }
 
 // ByCertificate returns the credential of a node that has proved, by TLS, to hold the key of a chain's first certificate.
