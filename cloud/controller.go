@@ -80,6 +80,9 @@ func (r *replica) addControllers() {
 	if r.controllers.Off(controllers.NodeStatus) == nil {
 		recorder := nodestatus.NewRecorder(nodestatus.Options{
 			Cluster: r.kube, Hub: r.hub, Namespace: r.SystemNamespace, Replica: r.name, LeaseDuration: r.LeaderElectLeaseDuration,
+			Settings: nodestatus.Settings{
+				JoinCAFile: r.JoinCAFile, ServingSigner: r.ServingSigner, Namespaces: r.Namespaces, Resources: r.Resources, Controllers: r.Controllers,
+			},
 		})
 		r.controllers.Add(controllers.NodeStatus, r.office, controllers.Controller{Run: recorder.Run, Lead: recorder.Lead, Handle: recorder.Handle})
 	}

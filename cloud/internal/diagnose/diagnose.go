@@ -47,12 +47,12 @@ func Run(ctx context.Context, list *checklist.List, config cloud.Config, access 
 		return
 	}
 	i.tryRights(ctx)
-	i.tryReplicas(ctx, options.Wait)
+	running := i.tryReplicas(ctx, options.Wait)
 	if ca := i.tryCA(ctx); ca != nil {
 		i.tryAddresses(ctx, ca.Pin(), options.Addresses)
 	}
 	i.trySigner(ctx)
-	i.tryJoinCAs(ctx)
+	i.tryJoinCAs(ctx, running)
 	i.tryCloudCore(ctx)
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/metarelay/metarelay/cloud/internal/authority"
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
+	"github.com/metarelay/metarelay/cloud/internal/nodestatus"
 )
 
 // KubeEdge has these names built in, or in its chart.
@@ -29,18 +30,23 @@ func named(name string) metav1.ListOptions {
 	return metav1.ListOptions{FieldSelector: "metadata.name=" + name}
 }
 
-func (i *installation) tryJoinCAs(ctx context.Context) {
+func (i *installation) tryJoinCAs(ctx context.Context, running []nodestatus.Replica) {
 	const remedy = "Put the CA that signs the nodes' certificates into --join-ca-file, which is the chart's relay.joinCA."
 	trusted, source := i.joinCAs(ctx)
-	expired := func(ca *x509.Certificate) bool { return time.Now().After(ca.NotAfter) }
+	expired := slices.DeleteFunc(slices.Clone(trusted), func(ca *x509.Certificate) bool { return time.Now().Before(ca.NotAfter) })
+	takesNone := func(r nodestatus.Replica) bool { return r.Settings != nil && r.Settings.JoinCAFile == "" }
 	theirs := i.kubeEdgeCA(ctx)
 	switch {
+	case trusted != nil && slices.ContainsFunc(running, takesNone):
+		i.Fail("join", "a replica was started without --join-ca-file, and so admits no node by its certificate", restartRemedy)
 	case theirs != nil && !slices.ContainsFunc(trusted, func(ca *x509.Certificate) bool { return bytes.Equal(ca.Raw, theirs) }):
 		i.Warn("join", "KubeEdge's CA is not trusted for joins, so each of its nodes needs a token", remedy)
 	case trusted == nil:
 		i.Pass("join", "nodes join with tokens")
-	case slices.ContainsFunc(trusted, expired):
-		i.Fail("join", fmt.Sprintf("the CA %q has expired", trusted[slices.IndexFunc(trusted, expired)].Subject), remedy)
+	case len(expired) == len(trusted):
+		i.Fail("join", fmt.Sprintf("the CA %q has expired", expired[0].Subject), remedy)
+	case len(expired) > 0:
+		i.Warn("join", fmt.Sprintf("the CA %q has expired, so only the others admit nodes", expired[0].Subject), "Take it out of "+source+", and add its successor if that is not there.")
 	default:
 		i.Pass("join", "nodes join with tokens, or with certificates from a CA in "+source)
 	}

@@ -40,6 +40,7 @@ type Options struct {
 	Namespace, Replica string
 	// LeaseDuration is the silence after which this replica counts as dead.
 	LeaseDuration time.Duration
+	Settings      Settings
 }
 
 // Recorder keeps the records of one replica's nodes.

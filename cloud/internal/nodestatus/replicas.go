@@ -36,7 +36,7 @@ func (r *Recorder) announce(ctx context.Context, done func()) {
 		_, err := leases.Patch(limited, name, types.MergePatchType, fmt.Appendf(nil, `{"spec":{"renewTime":%q}}`, now.UTC().Format(metav1.RFC3339Micro)), metav1.PatchOptions{})
 		if apierrors.IsNotFound(err) {
 			_, err = leases.Create(limited, &coordinationv1.Lease{
-				ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{roleLabel: replicaRole}},
+				ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{roleLabel: replicaRole}, Annotations: r.Settings.annotations()},
 				Spec:       coordinationv1.LeaseSpec{HolderIdentity: &r.Replica, RenewTime: &now, LeaseDurationSeconds: new(int32(r.LeaseDuration.Seconds()))},
 			}, metav1.CreateOptions{})
 		}

@@ -90,17 +90,3 @@ func List(ctx context.Context, leases typed.LeaseInterface) (map[string]Status, 
 	}
 	return records, nil
 }
-
-// CountReplicas returns how many have renewed their Lease in time.
-func CountReplicas(ctx context.Context, leases typed.LeaseInterface) (alive int, err error) {
-	list, err := leases.List(ctx, metav1.ListOptions{LabelSelector: roleLabel + "=" + replicaRole})
-	if err != nil {
-		return 0, err
-	}
-	for i := range list.Items {
-		if _, renewed, lasts := replicaOf(&list.Items[i]); time.Since(renewed) < lasts {
-			alive++
-		}
-	}
-	return alive, nil
-}
