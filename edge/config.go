@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"path/filepath"
 	"regexp"
 	"time"
 
 	"github.com/metarelay/metarelay/edge/internal/identity"
 	"github.com/metarelay/metarelay/edge/internal/metaserver"
+	"github.com/metarelay/metarelay/edge/internal/status"
 	"github.com/metarelay/metarelay/internal/endpoint"
 	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -170,11 +172,19 @@ func (c Config) checkIdentity() (errs []error) {
 		errs = append(errs, errors.New("--join-key-file and --cloud-ca-pin need --join-cert-file"))
 	}
 	if c.JoinCertFile != "" && !pinPattern.MatchString(c.CloudCAPin) {
-		errs = append(errs, errors.New("--join-cert-file needs --cloud-ca-pin, with the 64 characters that `metarelay-cloud ca pin` prints"))
+		errs = append(errs, errors.New("--join-cert-file needs --cloud-ca-pin, with the 64 lower-case hex digits that `metarelay-cloud ca pin` prints"))
 	}
 	return errs
 }
 
 func (c Config) sources() identity.Sources {
 	return identity.Sources{Token: c.Token, TokenFile: c.TokenFile, CertFile: c.JoinCertFile, KeyFile: c.JoinKeyFile, Pin: c.CloudCAPin}
+}
+
+func (c Config) shown() status.Settings {
+	dataDir, _ := filepath.Abs(c.DataDir) // the directory has been opened
+	return status.Settings{
+		Cloud: c.Cloud, DataDir: dataDir, Listen: c.Listen, InsecureListen: c.InsecureListen, LinkLocalAddress: c.LinkLocalAddress,
+		KubeletKubeconfig: c.KubeletKubeconfig, JoinCertFile: c.JoinCertFile, CloudCAPin: c.CloudCAPin,
+	}
 }

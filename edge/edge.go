@@ -221,7 +221,9 @@ func (n *node) assemble() error {
 		return serve.On(serve.Gathering(k.sorting(port), server))
 	}
 	plain := &http.Server{Handler: api.Plain(), MaxHeaderBytes: metaserver.MaxHeaderBytes}
-	report := &status.Node{Name: n.NodeName, Addresses: n.addresses, LastOnline: lastOnline, Hub: link, Uplink: up, Health: health, Views: views, Certificates: certificates}
+	report := &status.Node{
+		Name: n.NodeName, Addresses: n.addresses, Settings: n.shown(), LastOnline: lastOnline, Hub: link, Uplink: up, Health: health, Views: views, Certificates: certificates,
+	}
 	report.RegisterMetrics(n.registry)
 	pages := admin.Handler(admin.Options{
 		Registry: n.registry, Pprof: n.Pprof,

@@ -22,7 +22,7 @@ func TestEdgesCheckFindsEachMistakeAndDisturbsNothing(t *testing.T) {
 		"--cloud=" + strings.TrimPrefix(f.Cluster.URL, "https://"): "address failed not the cloud",
 		"--node-name=other":                                        "identity failed the certificate is for node",
 		"--data-dir=" + f.caFile + "/data":                         "disk failed cannot write",
-		"--listen=" + f.cloud.Address:                              "ports failed another program",
+		"--listen=" + f.cloud.Address:                              "ports failed is taken",
 	} {
 		f.ExpectCheck(edge.Process, []string{flag}, finding, notRunning)
 	}
@@ -35,9 +35,17 @@ func TestEdgesCheckFindsEachMistakeAndDisturbsNothing(t *testing.T) {
 	if log := edge.Output(); strings.Count(log, "Connected to the cloud") != 1 || strings.Contains(log, nameInUse) {
 		t.Errorf("the check has disturbed the link:\n%s", log)
 	}
+	f.ExpectCheck(edge.Process, []string{"--data-dir=" + t.TempDir()}, "edge failed it runs with --data-dir")
+	f.ExpectCheck(edge.Process, []string{"--listen=" + f.cloud.Address}, "edge failed it runs with --listen", "certificate skipped")
+	f.ExpectCheck(edge.Process, []string{"--cloud-ca-pin=" + strings.Repeat("0", 64)}, "edge failed it runs with --cloud-ca-pin", "join warning not the one that --cloud-ca-pin names")
+	f.ExpectCheck(edge.Process, []string{"--join-cert-file=/nowhere"}, "edge failed it runs with --join-cert-file", "join warning /nowhere")
+
 	f.Command(f.cloud, "node", "revoke", f.NodeName("a"))
 	expectKeptOut(f.Site, edge)
 	f.ExpectCheck(edge.Process, nil, "identity failed revoked", "link failed revoked", selfSigned)
+	if problem := f.Get(edge.Admin, "/status").Get("link.problem").Str; strings.Count(problem, "revoked") != 1 {
+		t.Errorf("the cause should be said once: %s", problem)
+	}
 }
 
 func TestEdgesCheckKnowsADisplacedNodeAndAnUnableCloud(t *testing.T) {
@@ -57,5 +65,5 @@ func TestEdgesCheckKnowsADisplacedNodeAndAnUnableCloud(t *testing.T) {
 	f.Must(unable.Launch())
 	awaitReadiness(f.Site, unable, http.StatusServiceUnavailable, "may not create tokenreviews")
 	second.Link.Retarget(unable.Address)
-	f.ExpectCheck(second.Process, nil, "identity ok", "rights failed may not create tokenreviews", "edge failed")
+	f.ExpectCheck(second.Process, nil, "identity ok", "join warning give it --join-ca-file", "rights failed may not create tokenreviews", "edge failed")
 }

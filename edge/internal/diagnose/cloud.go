@@ -101,6 +101,7 @@ func (n *node) tryIdentity(ctx context.Context, address string) {
 	case own != nil && standing == nil:
 		n.admitted = true
 		n.Pass("identity", "the node has joined, and the cloud admits it")
+		n.tryJoinCertificate(ctx, address)
 	case own != nil && !hub.Refused(standing):
 		n.Fail("identity", standing.Error(), "Run `metarelay-cloud check`, and see the cloud's log.")
 	default:
@@ -135,5 +136,23 @@ func (n *node) tryJoin(ctx context.Context, address string, standing error) {
 	}
 	problem := errors.Join(problems...)
 	n.Fail("identity", problem.Error(), unlessDenied(problem,
-		fmt.Sprintf("Mend the cause, or put a token from `metarelay-cloud token create --node %s` into the node's --token-file.", n.config.NodeName)))
+		fmt.Sprintf("Mend the cause, or restart the edge with a token from `metarelay-cloud token create --node %s` as --token-file. That shuts out any other machine of this name.", n.config.NodeName)))
+}
+
+// tryJoinCertificate is for a node that has joined. Its settings may be a whole fleet's, and it needs them again if it loses its data directory.
+func (n *node) tryJoinCertificate(ctx context.Context, address string) {
+	if n.sources.CertFile == "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	credentials, credentialsErr := identity.Sources{CertFile: n.sources.CertFile, KeyFile: n.sources.KeyFile, Pin: n.sources.Pin}.Credentials()
+	csr, csrErr := identity.TrialRequest(n.dir)
+	err := errors.Join(credentialsErr, csrErr)
+	if err == nil {
+		err = dialer.CheckJoin(ctx, address, credentials[0], protocol.JoinRequest{Node: n.config.NodeName, CSR: csr})
+	}
+	if err != nil {
+		n.Warn("join", "the node could not join by its certificate now: "+err.Error(), unlessDenied(err, "Mend that before these settings go to a node that is yet to join."))
+	}
 }

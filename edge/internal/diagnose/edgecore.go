@@ -23,6 +23,9 @@ const (
 	kubeletDir      = "/var/lib/kubelet"
 )
 
+// hostnameFile names the node of an edgecore that is given no name.
+const hostnameFile = "/proc/sys/kernel/hostname"
+
 // movedMetaserver is where docs/kubeedge.md puts KubeEdge's, to make room for the edge.
 const movedMetaserver = "127.0.0.1:10553"
 
@@ -55,7 +58,7 @@ type edgecore struct {
 
 func (n *node) readEdgecore() edgecore {
 	e := edgecore{running: n.findProgram("edgecore")}
-	e.file = cmp.Or(e.running.flag("--config"), edgecoreFile)
+	e.file = cmp.Or(e.running.file("--config"), edgecoreFile)
 	text, err := command.ReadSmallFile(n.path(e.file))
 	// The parser's own error may quote the file, which may have a token.
 	if err == nil && yaml.Unmarshal(text, &e.settings) != nil {
@@ -77,7 +80,8 @@ func (n *node) tryEdgecore(ctx context.Context, e edgecore) {
 		n.Fail("edgecore", e.unread.Error(), unlessDenied(e.unread, "Correct the file."))
 		return
 	}
-	if name := strings.ToLower(e.settings.Modules.Edged.HostnameOverride); name != "" && name != n.config.NodeName {
+	hostname, _ := command.ReadSmallFile(n.path(hostnameFile)) // then it is not known
+	if name := strings.ToLower(cmp.Or(e.settings.Modules.Edged.HostnameOverride, strings.TrimSpace(string(hostname)))); name != "" && name != n.config.NodeName {
 		n.Fail("edgecore", fmt.Sprintf("it is the node %q, so its pods' tokens do not work at the edge of %q", name, n.config.NodeName), "Give the edge that name, or none beside --join-cert-file.")
 	}
 	n.tryMetaserver(ctx, e)

@@ -16,7 +16,7 @@ func (n *node) tryKubelet(ctx context.Context) {
 	if kubelet == nil && ours == "" {
 		return
 	}
-	theirs := kubelet.flag("--kubeconfig")
+	theirs := kubelet.file("--kubeconfig")
 	switch name := machine.KubeletName(); {
 	case name != "" && name != n.config.NodeName:
 		n.Fail("kubelet", fmt.Sprintf("it is the node %q, so its pods' tokens do not work at the edge of %q", name, n.config.NodeName), "Give the edge that name.")

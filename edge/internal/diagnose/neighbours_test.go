@@ -65,6 +65,7 @@ func TestEdgecoreIsHeldAgainstTheEdgesSettings(t *testing.T) {
 	} {
 		n := newNode(t, map[string]string{
 			"etc/own.yaml": c.settings, "proc/7/comm": "edgecore\n", "proc/7/cmdline": "edgecore\x00--config\x00/etc/own.yaml\x00", "proc/7/environ": c.environment,
+			hostnameFile: "Shop\n",
 		})
 		n.config.InsecureListen = c.plain
 		n.tryEdgecore(t.Context(), n.readEdgecore())
@@ -96,6 +97,19 @@ func TestMachineWithoutNeighboursHasNoFindingsOnThem(t *testing.T) {
 	n := newNode(t, map[string]string{"proc/7/comm": "sh\n"})
 	n.tryEdgecore(t.Context(), n.readEdgecore())
 	if n.tryKubelet(t.Context()); n.verdicts() != "" {
+		t.Errorf("got %+v", n.Findings)
+	}
+}
+
+func TestEdgecoreWithARelativeFileAndNoNameIsTheHost(t *testing.T) {
+	n := newNode(t, map[string]string{
+		"srv/own.yaml": "modules: {}", "proc/7/comm": "edgecore\n", "proc/7/cmdline": "edgecore\x00--config=own.yaml\x00", hostnameFile: "depot\n",
+	})
+	if err := os.Symlink("/srv", n.path("proc/7/cwd")); err != nil {
+		t.Fatal(err)
+	}
+	n.tryEdgecore(t.Context(), n.readEdgecore())
+	if first := n.Findings[0]; first.Verdict != checklist.Failed || !strings.Contains(first.Detail, `it is the node "depot"`) {
 		t.Errorf("got %+v", n.Findings)
 	}
 }

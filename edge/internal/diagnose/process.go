@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -11,6 +12,8 @@ import (
 // program is a running process of another program's.
 type program struct {
 	args []string
+	// dir is its working directory, or empty if that may not be read.
+	dir string
 	// environment is nil if it may not be read.
 	environment []string
 }
@@ -33,7 +36,8 @@ func (n *node) findProgram(name string) *program {
 		}
 		args, _ := process.CmdLine()
 		environment, _ := process.Environ()
-		return &program{args, environment}
+		dir, _ := process.Cwd()
+		return &program{args, dir, environment}
 	}
 	return nil
 }
@@ -56,6 +60,15 @@ func (p *program) flag(name string) (value string) {
 		}
 	}
 	return value
+}
+
+// file is flag, for one that names a file.
+func (p *program) file(name string) string {
+	path := p.flag(name)
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(p.dir, path)
 }
 
 func (p *program) variable(name string) string {

@@ -217,7 +217,7 @@ func (h *Hub) connect(ctx context.Context, address string) (*connection, error) 
 	}
 	err := h.join(ctx, address)
 	if err != nil && refusal != nil {
-		return nil, refusedError(fmt.Sprintf("%v; the node needs a new join token (%v)", refusal, err))
+		return nil, needsToken(refusal, err)
 	}
 	if err != nil {
 		return nil, err

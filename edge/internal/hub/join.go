@@ -35,6 +35,15 @@ func (h *Hub) join(ctx context.Context, address string) error {
 	return refusedError(strings.Join(refusals, "; "))
 }
 
+// needsToken takes why the node's identity does not serve, and why it could not join again.
+func needsToken(identityErr, joinErr error) error {
+	text := identityErr.Error() + "; the node needs a new join token"
+	if joinErr.Error() != identityErr.Error() {
+		text += " (" + joinErr.Error() + ")"
+	}
+	return refusedError(text)
+}
+
 // joinWith trades a credential for an identity, and stores that.
 func (h *Hub) joinWith(ctx context.Context, address string, credential identity.Credential) error {
 	csr, err := identity.Request(h.options.Dir)

@@ -33,6 +33,21 @@ type Report struct {
 	// Store says what is wrong with the data directory or its budgets, if anything is.
 	Store string                `json:"storeProblem,omitempty"`
 	Views []catalog.Description `json:"views"`
+	// Settings is nil from an edge of the first release.
+	Settings *Settings `json:"settings,omitempty"`
+}
+
+// Settings are those of the edge's that `check` goes by. None is a secret.
+type Settings struct {
+	Cloud []string `json:"cloud"`
+	// DataDir is absolute.
+	DataDir           string `json:"dataDir"`
+	Listen            string `json:"listen"`
+	InsecureListen    string `json:"insecureListen,omitempty"`
+	LinkLocalAddress  string `json:"linkLocalAddress,omitempty"`
+	KubeletKubeconfig string `json:"kubeletKubeconfig,omitempty"`
+	JoinCertFile      string `json:"joinCertFile,omitempty"`
+	CloudCAPin        string `json:"cloudCAPin,omitempty"`
 }
 
 // Link is the state of the link.
@@ -49,6 +64,7 @@ type Link struct {
 type Node struct {
 	Name      string
 	Addresses []string
+	Settings  Settings
 	// LastOnline is when the node last heard from the cloud before it started.
 	LastOnline time.Time
 	Hub        *hub.Hub
@@ -67,7 +83,7 @@ func (n *Node) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the status is shown on the node only", http.StatusForbidden)
 		return
 	}
-	report := Report{Node: n.Name, Version: version.Get(), Link: n.link(), Views: n.Views.Describe()}
+	report := Report{Node: n.Name, Version: version.Get(), Link: n.link(), Views: n.Views.Describe(), Settings: &n.Settings}
 	if err := n.Health(); err != nil {
 		report.Store = err.Error()
 	}
@@ -92,7 +108,7 @@ func (n *Node) link() Link {
 	}
 	if state.Refused {
 		link.Advice = fmt.Sprintf("Run `metarelay-cloud token create --node %s`, and put the token into the node's --token-file, or restart it with --token. "+
-			"If the cause names --cloud-ca-pin, correct that instead.", n.Name)
+			"If the cause names --cloud-ca-pin, correct that and restart instead. If it names another machine, find that first, since the token shuts it out.", n.Name)
 	}
 	return link
 }
