@@ -76,6 +76,9 @@ func (n *node) tryEdgecore(ctx context.Context, e edgecore) {
 	switch {
 	case e.running == nil && errors.Is(e.unread, fs.ErrNotExist):
 		return
+	case e.running.flag("--config") == "" && errors.Is(e.unread, fs.ErrNotExist):
+		n.Skip("edgecore", "a program of that name runs, but without "+edgecoreFile+" it is not taken for KubeEdge's")
+		return
 	case e.unread != nil:
 		n.Fail("edgecore", e.unread.Error(), unlessDenied(e.unread, "Correct the file."))
 		return

@@ -101,6 +101,13 @@ func TestMachineWithoutNeighboursHasNoFindingsOnThem(t *testing.T) {
 	}
 }
 
+func TestProgramThatIsOnlyNamedEdgecoreIsNoFailure(t *testing.T) {
+	n := newNode(t, map[string]string{"proc/7/comm": "edgecore\n", "proc/7/cmdline": "edgecore\x00-node-name\x00example\x00"})
+	if n.tryEdgecore(t.Context(), n.readEdgecore()); n.verdicts() != "edgecore skipped" {
+		t.Errorf("got %+v", n.Findings)
+	}
+}
+
 func TestEdgecoreWithARelativeFileAndNoNameIsTheHost(t *testing.T) {
 	n := newNode(t, map[string]string{
 		"srv/own.yaml": "modules: {}", "proc/7/comm": "edgecore\n", "proc/7/cmdline": "edgecore\x00--config=own.yaml\x00", hostnameFile: "depot\n",
