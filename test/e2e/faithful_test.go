@@ -132,7 +132,13 @@ func TestWatchFromBeforeTheViewMovesToTheView(t *testing.T) {
 	from := s.ConfigMap("old").Version()
 	s.ConfigMap("brief")
 	s.Delete(s.Path("configmaps/brief"))
-	w := s.Watch(edge.API, api.Query(s.Path("configmaps"), "resourceVersion=%d", from))
+	var w *api.Watch
+	// On a loaded machine the first may be forwarded whole, before the cloud has described the resource.
+	s.Until("a watch that the node answers", func() bool {
+		forwarded := s.Forwarded(edge)
+		w = s.Watch(edge.API, api.Query(s.Path("configmaps"), "resourceVersion=%d", from))
+		return s.Forwarded(edge) == forwarded
+	})
 	s.ExpectEvents(w, "ADDED brief", "DELETED brief")
 	s.AwaitView(edge, s.Path("configmaps"), "live")
 	s.SetValue("old", "second")
