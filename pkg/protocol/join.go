@@ -48,8 +48,8 @@ func NodeNameIn(cert *x509.Certificate) (string, error) {
 	if !isNode || !slices.Contains(cert.Subject.Organization, "system:nodes") {
 		return "", fmt.Errorf("the certificate is for %.300q, and names no node as O=system:nodes, CN=system:node:NAME would", cert.Subject.String())
 	}
-	if err := CheckNodeName(name); err != nil {
-		return "", fmt.Errorf("the certificate names no node: %.500s", err)
+	if CheckNodeName(name) != nil {
+		return "", fmt.Errorf("the certificate names no node: %.300q should be up to 253 lower-case letters, digits, '-' and '.'", name)
 	}
 	return name, nil
 }

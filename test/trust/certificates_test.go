@@ -101,7 +101,7 @@ func TestCertificateAdmitsNothingButItsOwnName(t *testing.T) {
 	f.expectRefusal(f.newEdge(good, "--cloud-ca-pin="+strings.Repeat("0", 64)), "not the one that --cloud-ca-pin names")
 	f.expectRefusal(f.newEdge(f.kubeletFile("expired", time.Now().Add(-time.Minute))), "has expired")
 	f.expectRefusal(f.newEdge("/nowhere"), "--join-cert-file")
-	for i, subject := range [][]string{{"admin", "system:masters"}, {"system:node:" + f.NodeName("b"), "staff"}, {f.NodeName("b"), "system:nodes"}} {
+	for i, subject := range [][]string{{"admin", "system:masters"}, {"system:node:" + f.NodeName("b"), "staff"}, {"system:node:Shop", "system:nodes"}, {f.NodeName("b"), "system:nodes"}} {
 		certFile, keyFile, err := f.Plane.ClientCertificate(fmt.Sprint(f.Namespace, i), subject[0], subject[1])
 		f.Must(err)
 		f.expectRefusal(f.newEdge(certFile, "--join-key-file="+keyFile, asOther), "names no node")
