@@ -58,6 +58,9 @@ func TestCloudsCheckGoesByTheReplicasThatRun(t *testing.T) {
 	t.Parallel()
 	s := site.New(t, nil, build(t))
 	cloud := s.Cloud(append(shortLease, "--controllers=*,-serving-certificates")...)
+	// The chart leaves its settings in the cluster, with no CA.
+	s.InstallChart()
+	s.ExpectCheck(cloud.Process, nil, "replicas ok", "join ok")
 	valid, err := os.ReadFile(s.Plane.CAFile)
 	s.Must(err)
 	file := s.Dir + "/join-ca.crt"

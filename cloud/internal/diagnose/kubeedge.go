@@ -37,11 +37,11 @@ func (i *installation) tryJoinCAs(ctx context.Context, running []nodestatus.Repl
 	takesNone := func(r nodestatus.Replica) bool { return r.Settings != nil && r.Settings.JoinCAFile == "" }
 	theirs := i.kubeEdgeCA(ctx)
 	switch {
-	case trusted != nil && slices.ContainsFunc(running, takesNone):
+	case len(trusted) > 0 && slices.ContainsFunc(running, takesNone):
 		i.Fail("join", "a replica was started without --join-ca-file, and so admits no node by its certificate", restartRemedy)
 	case theirs != nil && !slices.ContainsFunc(trusted, func(ca *x509.Certificate) bool { return bytes.Equal(ca.Raw, theirs) }):
 		i.Warn("join", "KubeEdge's CA is not trusted for joins, so each of its nodes needs a token", remedy)
-	case trusted == nil:
+	case len(trusted) == 0:
 		i.Pass("join", "nodes join with tokens")
 	case len(expired) == len(trusted):
 		i.Fail("join", fmt.Sprintf("the CA %q has expired", expired[0].Subject), remedy)
