@@ -168,7 +168,10 @@ func TestChartsFileOfSettingsSaysWhatItsFlagsDo(t *testing.T) {
 	if err := s.Helm("template", "deploy/chart", "--set=relay.joinCA=-----BEGIN CERTIFICATE----- -----BEGIN EC PRIVATE KEY-----"); err == nil || !strings.Contains(err.Error(), "private key") {
 		t.Errorf("a join CA with its key gives %v", err)
 	}
-	if err := s.Helm("template", "deploy/chart", "--set=cloud.extraArgs={--pprof,false}"); err == nil || !strings.Contains(err.Error(), `"false" is no flag`) {
-		t.Errorf("a stray argument gives %v", err)
+	for _, stray := range []string{"false", "--drain-time"} {
+		err := s.Helm("template", "metarelay", "deploy/chart", "--set=kubeedge.enabled=true,cloud.extraArgs={--pprof,"+stray+"}")
+		if err == nil || !strings.Contains(err.Error(), stray+`" is no flag`) {
+			t.Errorf("in CloudCore, the stray argument %s gives %v", stray, err)
+		}
 	}
 }

@@ -16,12 +16,13 @@
 {{- $switches := list "pprof" "review-each-pod" "serving-omit-loopback" }}
 {{- $lists := list "controllers" "namespaces" "relay-aggregated-groups" "resources" "serving-addresses" }}
 {{- $open := "" }}
+{{- $stray := list }}
 {{- range $arg := include "metarelay.cloudArgs" . | fromYamlArray }}
 {{- $arg = $open | empty | ternary (regexReplaceAll "^-v([0-9]+)$" $arg "-v=$1") (printf "%s=%s" $open $arg) }}
 {{- $flag := regexReplaceAll "^-+" $arg "" | splitn "=" 2 }}
 {{- $open = "" }}
 {{- if not (hasPrefix "-" $arg) }}
-{{- fail (printf "cloud.extraArgs: %q is no flag, nor the value of one" $arg) }}
+{{- $stray = append $stray $arg }}
 {{- else if and (contains "=" $arg) (has $flag._0 $lists) (hasKey $settings $flag._0) }}
 {{- $_ := set $settings $flag._0 (printf "%s,%s" (get $settings $flag._0) $flag._1) }}
 {{- else if contains "=" $arg }}
@@ -32,8 +33,9 @@
 {{- $open = $arg }}
 {{- end }}
 {{- end }}
-{{- with $open }}
-{{- fail (printf "cloud.extraArgs: %s has no value" .) }}
+{{- /* A cloud on its own has the flags themselves, and names such a mistake. */}}
+{{- with and (include "metarelay.inCloudCore" .) (append $stray $open | compact) }}
+{{- fail (printf "cloud.extraArgs: %q is no flag with its value" (first .)) }}
 {{- end }}
 # The cloud has this as /etc/metarelay. CloudCore takes the relay's settings from it, and `metarelay-cloud check` does in either host.
 apiVersion: v1
