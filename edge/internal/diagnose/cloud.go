@@ -112,17 +112,13 @@ func (n *node) tryIdentity(ctx context.Context, address string) {
 // tryJoin takes why the node's identity does not serve, or nil if it never had one.
 func (n *node) tryJoin(ctx context.Context, address string, standing error) {
 	credentials, credentialsErr := n.sources.Credentials()
-	csr, csrErr := identity.TrialRequest(n.dir)
 	if credentialsErr == nil && address == "" {
 		n.Skip("identity", "the node has a credential to join with, and no cloud has answered to confirm that")
 		return
 	}
-	problems := []error{standing, credentialsErr, csrErr}
+	problems := []error{standing, credentialsErr}
 	for _, credential := range credentials {
-		ctx, cancel := context.WithTimeout(ctx, callTimeout)
-		err := dialer.CheckJoin(ctx, address, credential, protocol.JoinRequest{Node: n.config.NodeName, CSR: csr})
-		cancel()
-		switch {
+		switch err := n.checkJoin(ctx, address, credential); {
 		case err == nil:
 			n.admitted = true
 			n.Pass("identity", "the cloud will let the node join")
@@ -144,15 +140,22 @@ func (n *node) tryJoinCertificate(ctx context.Context, address string) {
 	if n.sources.CertFile == "" {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	credentials, credentialsErr := identity.Sources{CertFile: n.sources.CertFile, KeyFile: n.sources.KeyFile, Pin: n.sources.Pin}.Credentials()
-	csr, csrErr := identity.TrialRequest(n.dir)
-	err := errors.Join(credentialsErr, csrErr)
+	credentials, err := identity.Sources{CertFile: n.sources.CertFile, KeyFile: n.sources.KeyFile, Pin: n.sources.Pin}.Credentials()
 	if err == nil {
-		err = dialer.CheckJoin(ctx, address, credentials[0], protocol.JoinRequest{Node: n.config.NodeName, CSR: csr})
+		err = n.checkJoin(ctx, address, credentials[0])
 	}
 	if err != nil {
 		n.Warn("join", "the node could not join by its certificate now: "+err.Error(), unlessDenied(err, "Mend that before these settings go to a node that is yet to join."))
 	}
+}
+
+// checkJoin asks the cloud whether it would admit the node with a credential.
+func (n *node) checkJoin(ctx context.Context, address string, credential identity.Credential) error {
+	csr, err := identity.TrialRequest(n.dir)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return dialer.CheckJoin(ctx, address, credential, protocol.JoinRequest{Node: n.config.NodeName, CSR: csr})
 }
