@@ -214,6 +214,16 @@ func askAll(s *site.Site, c api.Client, cases []readCase) []api.Answer {
 	return answers
 }
 
+// tablesAlone asks both servers for a table until they agree. On a busy machine the apiserver's may reach the node too late, which then renders its own.
+func tablesAlone(s *site.Site, edge api.Client, read readCase) (want, got api.Answer) {
+	s.Eventually("the apiserver's table for "+read.uri, func() error {
+		want = s.Cluster.With("Accept", read.accept).Get(s.T.Context(), read.uri)
+		got = edge.With("Accept", read.accept).Get(s.T.Context(), read.uri)
+		return difference(got, want)
+	})
+	return want, got
+}
+
 func TestReadsConformOnlineAndOffline(t *testing.T) {
 	s := newCluster(t)
 	crd, first := fixture(s)
@@ -227,6 +237,11 @@ func TestReadsConformOnlineAndOffline(t *testing.T) {
 		t.Fatalf("only %d requests", len(cases))
 	}
 	want, online := askAll(s, s.Cluster, cases), askAll(s, edge.API, cases)
+	for i, read := range cases {
+		if read.offline == mainColumns && online[i].Code == want[i].Code {
+			want[i], online[i] = tablesAlone(s, edge.API, read)
+		}
+	}
 	s.Cut(edge)
 	s.Crash(edge.Process)
 	for i, got := range askAll(s, edge.API, cases) {
