@@ -238,7 +238,7 @@ func TestReadsConformOnlineAndOffline(t *testing.T) {
 	}
 	want, online := askAll(s, s.Cluster, cases), askAll(s, edge.API, cases)
 	for i, read := range cases {
-		if read.offline == mainColumns && online[i].Code == want[i].Code {
+		if read.offline == mainColumns && online[i].Code == want[i].Code && difference(online[i], want[i]) != nil {
 			want[i], online[i] = tablesAlone(s, edge.API, read)
 		}
 	}
