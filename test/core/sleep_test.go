@@ -163,13 +163,15 @@ func TestRefreshBudgetBoundsWhatDormantViewsCost(t *testing.T) {
 		for i := 1; i <= 12; i++ {
 			s.Create(maps.Collection, "%s", maps.Object(i))
 			s.Until("a refresh", func() bool { return s.View(lavish, maps.URI).Get("objects").Int() == int64(i+1) })
+			// The budget does for the first change, but not for two that have piled up.
+			s.Until("the budget to be used", func() bool { return s.View(frugal, maps.URI).Get("objects").Int() >= 2 })
 		}
 	})
 	if crossed > 2*budget {
 		t.Errorf("%d bytes crossed the link, with a budget of %d", crossed, budget)
 	}
 	if view := s.View(frugal, maps.URI); view.Get("objects").Int() < 2 {
-		t.Errorf("the budget was not used: the view is %s", view)
+		t.Errorf("the view has lost what the budget paid for: %s", view)
 	}
 	s.AwaitSame(frugal.API, maps.URI)
 }
