@@ -56,6 +56,8 @@ type Options struct {
 	APIServerFlags []string
 	// Images are for every node, beside the usual ones.
 	Images []ProgramImage
+	// Metered makes Node.IPBytes count the headers of large transfers too, which slows those down.
+	Metered bool
 }
 
 // StartCluster starts the sandbox's one cluster, and waits until its nodes are ready.
@@ -64,7 +66,7 @@ func (s *Sandbox) StartCluster(options Options) *Cluster {
 	t.Helper()
 	programs, err := findPrograms(t.Context(), t.Logf)
 	must(t, err)
-	router := startRouter(t, programs)
+	router := startRouter(t, programs, options.Metered)
 	c := startControlPlane(t, options.APIServerFlags)
 	version, err := exec.CommandContext(t.Context(), programs.Kubeadm, "version", "--output=short").Output()
 	must(t, err)
@@ -91,15 +93,16 @@ func (s *Sandbox) StartCluster(options Options) *Cluster {
 	return c
 }
 
-func startRouter(t *testing.T, p programs) router {
+func startRouter(t *testing.T, p programs, metered bool) router {
 	network, err := currentNetwork()
 	must(t, err)
-	r, err := newRouter()
+	r, err := newRouter(metered)
 	must(t, err)
 	must(t, r.attach(network, controlPlanePort))
 	rules, err := Render(templates, "manifests/router.nft", network.Address)
 	must(t, err)
-	must(t, r.nft(t.Context(), p.Nftables, rules))
+	_, err = r.nft(t.Context(), p.Nftables, rules)
+	must(t, err)
 	return r
 }
 

@@ -152,5 +152,18 @@ func (n *Node) Unfence(ctx context.Context) error { return n.filter(ctx, "delete
 // filter adds the node's port to one of the router's sets, or deletes it. Either may be done twice.
 func (n *Node) filter(ctx context.Context, verb, set string) error {
 	element := fmt.Sprintf("element ip router %s { %q }", set, n.port.device())
-	return n.router.nft(ctx, n.plan.Programs.Nftables, fmt.Sprintf("add %s; %s %[1]s", element, verb))
+	_, err := n.router.nft(ctx, n.plan.Programs.Nftables, fmt.Sprintf("add %s; %s %[1]s", element, verb))
+	return err
+}
+
+// IPBytes counts what the node has sent and been sent, with the packets' headers.
+func (n *Node) IPBytes(ctx context.Context) (bytes int64, err error) {
+	listed, err := n.router.nft(ctx, n.plan.Programs.Nftables, "list set ip router used")
+	if err != nil {
+		return 0, err
+	}
+	_, counters, _ := strings.Cut(listed, strconv.Quote(n.port.device()))
+	var packets int64
+	_, err = fmt.Sscanf(counters, " counter packets %d bytes %d", &packets, &bytes)
+	return bytes, err
 }

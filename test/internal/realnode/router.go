@@ -41,14 +41,18 @@ func (p port) gateway() net.IP { return p.address(1) }
 func (p port) machine() net.IP { return p.address(2) }
 
 // router joins networks. It has no route beyond them, nor to any pod.
-type router struct{ *Network }
+type router struct {
+	*Network
+	// metered has its links carry packets as a wire does, and not many joined into one.
+	metered bool
+}
 
-func newRouter() (router, error) {
+func newRouter(metered bool) (router, error) {
 	network, err := newNetwork()
 	if err != nil {
 		return router{}, err
 	}
-	return router{network}, network.within(func() error { return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0o600) })
+	return router{network, metered}, network.within(func() error { return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0o600) })
 }
 
 // attach gives a network a link to the router.
@@ -57,6 +61,11 @@ func (r router) attach(n *Network, p port) error {
 	n.Address = p.machine()
 	if err := r.links.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: p.device()}, PeerName: uplink, PeerNamespace: netlink.NsFd(n.namespace)}); err != nil {
 		return err
+	}
+	if r.metered {
+		if err := n.links.LinkSetGSOMaxSegs(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: uplink}}, 1); err != nil {
+			return err
+		}
 	}
 	err := errors.Join(r.bringUp(p.device(), p.gateway()), n.bringUp(uplink, n.Address), n.links.RouteAdd(&netlink.Route{Gw: p.gateway()}))
 	if err != nil || p != cloudPort {
@@ -70,12 +79,12 @@ func (r router) detach(p port) error {
 }
 
 // nft runs nftables' commands in the router, with the program that is under root.
-func (r router) nft(ctx context.Context, root, commands string) error {
+func (r router) nft(ctx context.Context, root, commands string) (string, error) {
 	var output bytes.Buffer
 	cmd := exec.CommandContext(ctx, "/usr/sbin/nft", strings.TrimSpace(commands))
 	cmd.Stdout, cmd.Stderr, cmd.Dir, cmd.SysProcAttr = &output, &output, "/", &syscall.SysProcAttr{Chroot: root}
 	if err := r.Run(cmd); err != nil {
-		return fmt.Errorf("nft: %w: %s", err, &output)
+		return "", fmt.Errorf("nft: %w: %s", err, &output)
 	}
-	return nil
+	return output.String(), nil
 }
