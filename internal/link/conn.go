@@ -23,6 +23,9 @@ const (
 	maxFragmentHead = binary.MaxVarintLen64 + 3
 	ackEvery        = 8 << 10
 
+	// PacketOverhead is about what WebSocket, TLS, TCP and IP add to a packet, with a part of its acknowledgement.
+	PacketOverhead = 104
+
 	// MaxBacklog bounds what waits to be sent on one link, besides each stream's
 	// current and newest frame.
 	MaxBacklog = 16 << 20
@@ -43,6 +46,7 @@ const (
 	controlAck       = 2
 	controlAskDelays = 3
 	controlDelays    = 4
+	controlRepeat    = 5
 )
 
 // ErrSilent is why a link ends whose peer has sent nothing for too long.
@@ -52,7 +56,7 @@ var ErrSilent = fmt.Errorf("nothing heard for %s", protocol.SilenceLimit)
 type Options struct {
 	// ReceiveLimit and SendLimit are the frame limits of the two directions.
 	ReceiveLimit, SendLimit int
-	// Receive gets each frame, which is valid only during the call. While it
+	// Receive gets each frame, which it must not change. While it
 	// blocks, the peer is held back. Its error ends the link.
 	Receive func(stream uint64, frame protocol.Encoded) error
 	// Stalled, if set, hears when a Probe goes unanswered, and when the silence ends.
@@ -61,6 +65,10 @@ type Options struct {
 	Count func(received, sent int)
 	// TellsDelays is for the side that sends the views, and AsksDelays for the side that calls Arrived.
 	TellsDelays, AsksDelays bool
+	// SendsRepeats lets a frame that is Shared cross once. The peer must have TakesRepeats.
+	SendsRepeats, TakesRepeats bool
+	// Carried, if set, hears what each stream's part of a packet has cost, with about its share of the headers.
+	Carried func(stream uint64, bytes int)
 }
 
 // Conn is one end of a link.
@@ -69,6 +77,9 @@ type Conn struct {
 	ws      *websocket.Conn
 	options Options
 	wake    chan struct{}
+
+	// repeated is owned by the reader.
+	repeated repeated
 
 	// stallMu orders the calls of options.Stalled. It is taken before mu.
 	stallMu sync.Mutex
@@ -84,18 +95,25 @@ type Conn struct {
 	stalled        bool
 	arrival        arrival
 	ask, tell      bool // owed to the peer: a question about delays, and an answer
+	// flushAt is when due will wake the writer, or zero.
+	flushAt time.Time
+	due     *time.Timer
 }
 
 // New wraps a WebSocket. Nothing moves until Run.
 func New(ws *websocket.Conn, options Options) *Conn {
 	ws.SetReadLimit(maxPacket)
-	return &Conn{
+	c := &Conn{
 		ws: ws, options: options, wake: make(chan struct{}, 1), heard: time.Now(),
 		queue:  sendQueue{lanes: map[uint64]*lane{}, maxBegun: options.SendLimit},
 		window: window{size: minWindow},
 		// A first answer, unasked, tells the peer that it may ask.
 		tell: options.TellsDelays, arrival: arrival{all: time.Now()},
 	}
+	if options.SendsRepeats {
+		c.queue.repeats = &repeater{}
+	}
+	return c
 }
 
 // Run reads and writes until ctx ends or the link fails, closes it, and says why.
@@ -116,36 +134,45 @@ func (c *Conn) Run(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// Send queues a frame and never blocks. sent, if not nil, is closed when the frame has left the queue.
+// Send is Queue and Flush, for a frame that is not to wait.
+func (c *Conn) Send(stream uint64, frame protocol.Encoded, sent chan<- struct{}) (shed uint64) {
+	defer c.Flush(0)
+	return c.Queue(stream, Parcel{Frame: frame, Sent: sent})
+}
+
+// Queue adds a frame to the next packet, and never blocks.
 //
 // If the backlog is now over its bound, the stream with the most of it loses
-// what it had queued. Send returns that stream, and otherwise 0.
-func (c *Conn) Send(stream uint64, frame protocol.Encoded, sent chan<- struct{}) (shed uint64) {
+// what it had queued. Queue returns that stream, and otherwise 0.
+func (c *Conn) Queue(stream uint64, parcel Parcel) (shed uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.signal()
-	return c.push(stream, queued{frame: frame, sent: sent})
-}
-
-// SendWithin is Send for a frame that may wait so long for others to share its packet.
-func (c *Conn) SendWithin(wait time.Duration, stream uint64, frame protocol.Encoded) (shed uint64) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	// A frame that is queued already has a wake-up coming.
-	if c.queue.size == 0 {
-		time.AfterFunc(wait, c.signal)
-	}
-	return c.push(stream, queued{frame: frame})
-}
-
-func (c *Conn) push(stream uint64, frame queued) (shed uint64) {
-	frame.since = time.Now()
-	c.queue.push(stream, frame)
+	c.queue.push(stream, queued{parcel, time.Now()})
 	if l := c.queue.longest(MaxBacklog); l != nil {
 		shed = l.stream
 		c.queue.drop(shed)
 	}
 	return shed
+}
+
+// Flush has what is queued sent within a time. Until then, it waits for other frames to share a packet with.
+func (c *Conn) Flush(within time.Duration) {
+	if within <= 0 {
+		c.signal()
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	at := time.Now().Add(within)
+	if c.queue.size == 0 || !c.flushAt.IsZero() && c.flushAt.Before(at) {
+		return
+	}
+	c.flushAt = at
+	if c.due == nil {
+		c.due = time.AfterFunc(within, c.signal)
+	} else {
+		c.due.Reset(within)
+	}
 }
 
 // Drop discards the frames of a stream that have not begun to travel.
@@ -241,6 +268,7 @@ func (c *Conn) read(stop context.CancelCauseFunc) error {
 		if c.options.Count != nil {
 			c.options.Count(len(packet), 0)
 		}
+		c.attribute(packet)
 		c.noteArrival(len(packet))
 		if err := frames.feed(packet, c.deliver); err != nil {
 			return err
@@ -256,6 +284,22 @@ func (c *Conn) read(stop context.CancelCauseFunc) error {
 	}
 }
 
+// attribute divides a packet among its streams.
+func (c *Conn) attribute(packet []byte) {
+	if c.options.Carried == nil {
+		return
+	}
+	cost := len(packet) + PacketOverhead
+	for rest := packet; len(rest) > 0; {
+		f, ok := firstFragment(rest)
+		if !ok {
+			return
+		}
+		c.options.Carried(f.stream, f.size*cost/len(packet))
+		rest = rest[f.size:]
+	}
+}
+
 // noteArrival comes before a packet's frames are delivered, as they are dated by it.
 func (c *Conn) noteArrival(size int) {
 	c.mu.Lock()
@@ -266,8 +310,14 @@ func (c *Conn) noteArrival(size int) {
 }
 
 func (c *Conn) deliver(stream uint64, frame protocol.Encoded) error {
-	if stream != controlStream {
+	switch {
+	case stream != controlStream:
+		if c.options.TakesRepeats {
+			c.repeated.recent.add(recentFrame{stream, len(frame), frame})
+		}
 		return c.options.Receive(stream, frame)
+	case frame[0] == controlRepeat && c.options.TakesRepeats:
+		return c.repeated.deliver(frame[1:], c.options.Receive)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -323,6 +373,7 @@ func (c *Conn) flush(heartbeat bool) (wrote bool, err error) {
 		if len(packet) == 0 {
 			return wrote, nil
 		}
+		c.attribute(packet)
 		if err := c.ws.Write(context.Background(), websocket.MessageBinary, packet); err != nil {
 			return wrote, err
 		}
@@ -351,6 +402,11 @@ func (c *Conn) nextPacket(packet []byte, heartbeat bool) []byte {
 	}
 	if c.window.open() {
 		packet = c.queue.fill(packet)
+	}
+	// Whatever is left goes as soon as the window lets it.
+	if !c.flushAt.IsZero() {
+		c.flushAt = time.Time{}
+		c.due.Stop()
 	}
 	if len(packet) == 0 && (heartbeat || c.pong) {
 		packet = appendFragment(packet, controlStream, []byte{controlHeartbeat}, false)

@@ -40,7 +40,7 @@ func TestStreamsArriveWholeAndInOrderWithinThePeersLimit(t *testing.T) {
 		}
 		for i := range rapid.IntRange(1, 30).Draw(t, "frames") {
 			stream, frame := rapid.Uint64Range(2, 6).Draw(t, "stream"), bytes.Repeat([]byte{byte(i)}, rapid.IntRange(1, limit).Draw(t, "size"))
-			q.push(stream, queued{frame: frame})
+			q.push(stream, queued{Parcel: Parcel{Frame: frame}})
 			if sent[stream] = append(sent[stream], frame); rapid.Bool().Draw(t, "carry") {
 				carry()
 			}

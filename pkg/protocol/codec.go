@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -53,6 +54,9 @@ func must[T any](v T, err error) T {
 
 // Encode encodes a frame, compressed where that makes it smaller.
 func Encode(f Frame) Encoded {
+	if turn, packed := f.(*Turn); packed {
+		return append(Encoded{turn.tag()}, turn.Data...)
+	}
 	body := must(encoding.Marshal(f))
 	if len(body) >= compressFrom {
 		head := binary.AppendUvarint([]byte{f.tag() | compressedBit}, uint64(len(body)))
@@ -88,6 +92,9 @@ func Decode(e Encoded, limit int) (Frame, error) {
 	}
 	if size := max(len(e), e.Size()); size > limit {
 		return nil, fmt.Errorf("frame of %d bytes is %w of %d", size, ErrTooLarge, limit)
+	}
+	if e[0]&^(turnPacking|turnLast) == tagTurn {
+		return &Turn{Packing: Packing(e[0] & turnPacking), Last: e[0]&turnLast != 0, Data: bytes.Clone(e[1:])}, nil
 	}
 	f := newFrame(e[0] &^ compressedBit)
 	if f == nil {

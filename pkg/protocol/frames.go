@@ -43,6 +43,10 @@ type Subscribe struct {
 	Patient bool `cbor:"13,keyasint,omitempty"`
 	// Warnings says that the node keeps a Resource's Warnings, so that they count in its Sum.
 	Warnings bool `cbor:"14,keyasint,omitempty"`
+	// Abridged says that of Digest only the Hash is given. The answers may then have Same in place of that digest.
+	Abridged bool `cbor:"15,keyasint,omitempty"`
+	// Siblings says that the node takes a Patch with Sibling.
+	Siblings bool `cbor:"16,keyasint,omitempty"`
 }
 
 // Resource describes the resource that a view belongs to.
@@ -122,6 +126,8 @@ type Commit struct {
 	Drop Hashes `cbor:"3,keyasint,omitempty"`
 	// Lag is as in Live, for the moment at which the snapshot was taken.
 	Lag uint32 `cbor:"4,keyasint,omitempty"`
+	// Same is as in Live.
+	Same bool `cbor:"5,keyasint,omitempty"`
 }
 
 // Live says that the view is current at Version, and has this digest there.
@@ -131,6 +137,8 @@ type Live struct {
 	// Lag, if not 0, says that the cloud's own watch was last known to be current so many
 	// seconds ago. That comes unasked, and holds until a Live without it.
 	Lag uint32 `cbor:"3,keyasint,omitempty"`
+	// Same says that Digest is left out, as it is the one that the Subscribe has abridged.
+	Same bool `cbor:"4,keyasint,omitempty"`
 }
 
 // Unsynced says that the cloud cannot keep the view current for now, though the apiserver may
@@ -155,6 +163,9 @@ type Patch struct {
 	Delta []byte `cbor:"2,keyasint"`
 	// Check is the low half of the result's hash.
 	Check uint32 `cbor:"3,keyasint"`
+	// Sibling is the name of another object in the view, and in the same namespace. The Delta's base
+	// is then the object followed by that one. If the object is new to the view, it is that one alone.
+	Sibling string `cbor:"4,keyasint,omitempty"`
 }
 
 // Remove says that an object was deleted or left the scope.

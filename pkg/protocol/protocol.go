@@ -14,10 +14,13 @@
 //	Certify    Certificate
 //	Trust      Roots
 //	Request    Response Body...     (the node returns Credit as it reads)
+//	Channel    Turn, and then Turn for each Turn of the node's
 //	Discover   Documents
 //
 // After a Request with More, or one whose Response has status 101, the node sends Body too,
 // and the cloud returns Credit for that.
+//
+// A Resume opens many streams at once, and is itself on none that is open.
 //
 // A change is Put, Patch, Remove or Progress. Unsynced may come at any point
 // before Live. NoticeStream is always open: it has ClusterState, Signer,
@@ -36,10 +39,14 @@ const (
 	LinkPath = "/link"
 	// InstanceHeader gives that request a random text that is the same for as long as the node's process runs.
 	InstanceHeader = "Metarelay-Instance"
-	// FeaturesHeader lists, in the answer to that request, what the cloud can do beyond the first release, with commas between.
+	// FeaturesHeader lists, in that request and in its answer, what each side can do beyond the first release, with commas between.
 	FeaturesHeader = "Metarelay-Features"
 	// FeatureTunnels says that the cloud takes a Request with Upgrade, with More, and with any header.
 	FeatureTunnels = "tunnels"
+	// FeatureChannels says that the cloud takes a Channel, and FeatureResume that it takes a Resume.
+	FeatureChannels, FeatureResume = "channels", "resume"
+	// FeatureRepeats says that the node takes a frame once for several streams.
+	FeatureRepeats = "repeats"
 	// UnableHeader says why the cloud cannot serve, if it cannot. It is on the 426 that an admitted node gets without a WebSocket.
 	UnableHeader = "Metarelay-Unable"
 	// JoinPath is where a node trades a join token, or a certificate that it holds, for one of the relay's.

@@ -22,8 +22,8 @@ var scope = Scope{"apps", "v1", "deployments", "shop", "a=b", "metadata.name=c"}
 var frames = []Frame{
 	&Subscribe{Scope: scope, Grant: []byte{1}, Version: 2, Digest: Digest{3, 4}, Floor: 5, Resource: 6, Compare: true, Once: true},
 	&Resource{"Mouse", "Nest", true, true, []Field{{"a", []string{"b"}, "c"}}, []Column{{"a", "b", "c", "d", 1, "e"}}, nil},
-	&Snapshot{true, Hashes{1, 2}}, &Want{[]byte{1}, Hashes{2}}, &Chunk{[][]byte{[]byte("{}")}}, &Commit{1, Digest{2, 3}, Hashes{4}, 0}, &Live{Version: 1, Digest: Digest{2, 3}},
-	&Put{[]byte("{}")}, &Patch{"a/b", []byte{1}, 2}, &Remove{Key: "a/b", Version: 1}, &Progress{1}, &Poll{},
+	&Snapshot{true, Hashes{1, 2}}, &Want{[]byte{1}, Hashes{2}}, &Chunk{[][]byte{[]byte("{}")}}, &Commit{1, Digest{2, 3}, Hashes{4}, 0, false}, &Live{Version: 1, Digest: Digest{2, 3}},
+	&Put{[]byte("{}")}, &Patch{"a/b", []byte{1}, 2, ""}, &Remove{Key: "a/b", Version: 1}, &Progress{1}, &Poll{},
 	&Review{Token: "t", AsNode: true, Verb: "get", Scope: scope},
 	&Verdict{User: "u", Identity: []byte{1}, Verbs: []string{"get"}, Scope: scope, Grant: []byte{2}, Reason: "r", Audiences: []string{"a"}},
 	&Request{Method: "GET", URI: "/\xff", Header: map[string][]string{"A": {"b"}}, Body: []byte{1}, Token: "t", AsNode: true},
@@ -39,6 +39,12 @@ var frames = []Frame{
 	&Subscribe{Patient: true, Warnings: true}, &Unsynced{"c", true}, &Resource{Warnings: []string{"w"}},
 	&Request{Upgrade: "u", More: true, Length: 1}, &Body{Trailer: map[string][]string{"A": {"b"}}}, &Credit{End: true},
 	&Request{Kubelet: true}, &Trust{}, &Roots{[]byte{1}, 2},
+	&Subscribe{Abridged: true, Siblings: true}, &Commit{Same: true}, &Live{Same: true}, &Patch{Sibling: "s"},
+	&Channel{"t", true, true, [16]byte{1}, Turn{EditedOwn, []byte{2}, true}}, &Turn{EditedPeers, []byte{1}, true},
+	&Resume{
+		[]Pattern{{&Subscribe{Once: true}, &Hold{Verbs: []string{"get"}}, []byte{1}, []byte{2}}}, []uint32{0},
+		[]int64{1}, []int64{2}, []int64{3}, []string{"f"}, Hashes{4}, []int64{-5}, []byte{6}, []uint64{7},
+	},
 }
 
 // The frames in testdata are what released nodes and clouds send. Add to that file, and never change a line.
@@ -50,7 +56,7 @@ func TestFramesOfEveryReleaseAreUnderstood(t *testing.T) {
 	lines := strings.Fields(string(text))
 	var lastTag byte
 	for i, frame := range frames {
-		lastTag = max(lastTag, frame.tag())
+		lastTag = max(lastTag, frame.tag()%tagTurn)
 		if i >= len(lines) {
 			t.Errorf("testdata lacks %T:\n%x", frame, []byte(Encode(frame)))
 			continue

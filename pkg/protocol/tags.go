@@ -39,7 +39,12 @@ const (
 	tagUnsynced
 	tagTrust
 	tagRoots
+	tagChannel
+	tagResume
 )
+
+// A Turn has no CBOR. Its first byte is tagTurn with these bits, and its Data follows.
+const tagTurn, turnPacking, turnLast = 0x40, 0x03, 0x04
 
 func (*Subscribe) tag() byte    { return tagSubscribe }
 func (*Resource) tag() byte     { return tagResource }
@@ -78,6 +83,16 @@ func (*Confirmed) tag() byte    { return tagConfirmed }
 func (*Unsynced) tag() byte     { return tagUnsynced }
 func (*Trust) tag() byte        { return tagTrust }
 func (*Roots) tag() byte        { return tagRoots }
+func (*Channel) tag() byte      { return tagChannel }
+func (*Resume) tag() byte       { return tagResume }
+
+func (t *Turn) tag() byte {
+	tag := tagTurn | byte(t.Packing)&turnPacking
+	if t.Last {
+		tag |= turnLast
+	}
+	return tag
+}
 
 func newFrame(tag byte) Frame {
 	switch tag {
@@ -155,6 +170,10 @@ func newFrame(tag byte) Frame {
 		return new(Trust)
 	case tagRoots:
 		return new(Roots)
+	case tagChannel:
+		return new(Channel)
+	case tagResume:
+		return new(Resume)
 	}
 	return nil
 }
