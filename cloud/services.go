@@ -46,6 +46,11 @@ func (all *services) serve(s *exchange.Stream, opening protocol.Frame) error {
 			return err
 		}
 		return all.forwarder.Forward(s, request)
+	case *protocol.Channel:
+		if err := all.controllers.Off(controllers.Forwarding); err != nil {
+			return err
+		}
+		return all.forwarder.Channel(s, request)
 	case *protocol.Certify:
 		if err := all.controllers.Off(controllers.ServingCertificates); err != nil {
 			return err

@@ -26,6 +26,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/status"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
+	"github.com/metarelay/metarelay/edge/internal/usage"
 	"github.com/metarelay/metarelay/internal/admin"
 	"github.com/metarelay/metarelay/internal/machine"
 	"github.com/metarelay/metarelay/internal/post"
@@ -182,9 +183,13 @@ func (n *node) assemble() error {
 	if err != nil {
 		return err
 	}
+	var access *access
+	meter := &usage.Meter{}
+	ledger := usage.Load(n.dir, meter, func() (time.Time, bool) { return access.contact.Now(), access.contact.Sure() })
 	link, err := hub.New(hub.Options{
 		Addresses: n.addresses, NodeName: n.NodeName, Dir: n.dir, Credentials: n.sources().Credentials, Deliver: toMetaserver.Send, Office: office, Registry: n.registry,
-		Dial: n.machine.Dial, Trace: n.tracer(k), HasViews: len(n.store.Views.All()) > 0,
+		Dial: meter.Through(n.machine.Dial), Trace: n.tracer(k), HasViews: len(n.store.Views.All()) > 0,
+		Carried: func(session, stream uint64, bytes int) { ledger.Charge(up.AccountOf(session, stream), bytes) },
 	})
 	if err != nil {
 		return err
@@ -196,7 +201,7 @@ func (n *node) assemble() error {
 	}
 	lastOnline := n.lastOnline()
 	documents := discovery.New(n.store, up, lastOnline)
-	access, err := n.loadAccess(up, documents, lastOnline, k)
+	access, err = n.loadAccess(up, documents, lastOnline, k)
 	if err != nil {
 		return err
 	}
@@ -207,7 +212,8 @@ func (n *node) assemble() error {
 	})
 	access.views = views
 	router := &source.Router{
-		Local: source.NewLocal(views, n.store, n.memory, n.registry), Upstream: source.NewUpstream(up, views), Views: views, Uplink: up, ConsistentReads: n.ConsistentReads,
+		Local: source.NewLocal(views, n.store, n.memory, n.registry), Upstream: source.NewUpstream(up, views, access.authn.UserOf),
+		Views: views, Uplink: up, ConsistentReads: n.ConsistentReads,
 	}
 	// They are one check, which probes exclude by its name: a restart mends none of them.
 	health := func() error { return errors.Join(n.store.Health(), link.Health(), views.Health()) }
@@ -222,7 +228,7 @@ func (n *node) assemble() error {
 	}
 	plain := &http.Server{Handler: api.Plain(), MaxHeaderBytes: metaserver.MaxHeaderBytes}
 	report := &status.Node{
-		Name: n.NodeName, Addresses: n.addresses, Settings: n.shown(), LastOnline: lastOnline, Hub: link, Uplink: up, Health: health, Views: views, Certificates: certificates,
+		Name: n.NodeName, Addresses: n.addresses, Settings: n.shown(), LastOnline: lastOnline, Hub: link, Uplink: up, Health: health, Views: views, Certificates: certificates, Ledger: ledger,
 	}
 	report.RegisterMetrics(n.registry)
 	pages := admin.Handler(admin.Options{
@@ -234,7 +240,7 @@ func (n *node) assemble() error {
 	toMetaserver.Serve(up.Handle, func(ctx context.Context) error {
 		defer n.close()
 		klog.InfoS("Serving the Kubernetes API", "address", n.securePort.Addr().String(), "views", views.Count())
-		return serve.All(ctx, n.store.Run, documents.Run, access.run, views.Run, office.Run, report.Run, certificates.Run, k.run,
+		return serve.All(ctx, n.store.Run, documents.Run, access.run, views.Run, office.Run, report.Run, ledger.Run, certificates.Run, k.run,
 			secure(n.securePort), secure(n.podPort), serve.On(n.plainPort, plain), serve.On(n.adminPort, &http.Server{Handler: pages}))
 	})
 	return nil

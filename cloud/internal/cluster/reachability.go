@@ -13,7 +13,8 @@ import (
 	"k8s.io/klog/v2"
 )
 
-const probeEvery = 2 * time.Second
+// Nodes send nothing for an apiserver that is down, so its return must be seen at once.
+const probeEvery, probeDownEvery = 2 * time.Second, 250 * time.Millisecond
 
 // reachability is whether the apiserver answers at all. A slow or sick one does.
 type reachability struct {
@@ -32,12 +33,17 @@ func (c *Cluster) Monitor(ctx context.Context, changed func()) error {
 	c.reachability.mu.Lock()
 	c.reachability.changed = changed
 	c.reachability.mu.Unlock()
+	var probedAt time.Time
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if !c.Down() && time.Since(probedAt) < probeEvery {
+			return
+		}
 		c.Probe(ctx)
+		probedAt = time.Now()
 		if !c.Down() {
 			_ = c.Ready(ctx) // so that the grace of a failing check counts from when it began to fail
 		}
-	}, probeEvery)
+	}, probeDownEvery)
 	return nil
 }
 

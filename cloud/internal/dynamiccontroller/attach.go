@@ -12,6 +12,20 @@ import (
 type position struct {
 	version uint64
 	digest  protocol.Digest
+	// abridged says that of the digest only its Hash is known.
+	abridged bool
+}
+
+func (p position) has(digest protocol.Digest) bool {
+	return p.digest == digest || p.abridged && p.digest.Hash() == digest.Hash()
+}
+
+// abridge leaves out a digest that the node has abridged at this position. Many views then get the same frame.
+func (p position) abridge(digest protocol.Digest) (_ protocol.Digest, same bool) {
+	if p.abridged && p.has(digest) {
+		return protocol.Digest{}, true
+	}
+	return digest, false
 }
 
 // snapshot is the state of a view, with its objects in no order. Some may lack their JSON.
@@ -34,7 +48,7 @@ func (h *CommonResourceEventHandler) snapshot(l *SelectorListener) *snapshot {
 		}
 		s.bodies[i] = e.seenFrom(l.siteIn(e)).body(l.form)
 	}
-	s.position = position{h.version, record.Digest(s.bodies)}
+	s.position = position{version: h.version, digest: record.Digest(s.bodies)}
 	s.vague = l.form == metadataOnly && slices.ContainsFunc(s.bodies, lacksJSON)
 	return s
 }
@@ -92,7 +106,9 @@ func (h *CommonResourceEventHandler) attach(l *SelectorListener, from position, 
 
 func (h *CommonResourceEventHandler) add(l *SelectorListener, digest protocol.Digest) {
 	h.slot.wants.makeFirm(l.want)
-	l.stream.Send(h.live(digest))
+	live := h.live(digest)
+	live.Digest, live.Same = l.subscribedAt.abridge(digest)
+	l.stream.Send(live)
 	h.listeners.add(l, digest)
 	h.metrics.listeners.Inc()
 	context.AfterFunc(l.stream.Context(), func() {

@@ -212,7 +212,7 @@ func (h *CommonResourceEventHandler) applyEvent(s *informer.Step, shared bool, d
 	h.lastChange.Store(s.Version)
 	h.replace(e.old, e.new)
 	h.confiner.written(e)
-	h.listeners.fanOut(e, deliver)
+	h.listeners.fanOut(e, h.objects, deliver)
 	h.history.add(e)
 	h.metrics.events.Inc()
 	h.metrics.lag.Observe(time.Since(s.At).Seconds())
@@ -223,7 +223,7 @@ func (h *CommonResourceEventHandler) applyBookmark(version uint64) {
 	if time.Since(h.progressAt) >= progressEvery {
 		h.progressAt = time.Now()
 		h.listeners.flushAll(h.deliver)
-		h.deliver(exchange.Delivery{To: h.listeners.everyone(), Frame: protocol.Encode(&protocol.Progress{Version: version})})
+		h.deliver(exchange.Delivery{To: h.listeners.everyone(), Frame: protocol.Encode(&protocol.Progress{Version: version}), Idle: true})
 	}
 }
 

@@ -63,7 +63,6 @@ func (h *history) between(from, to position, l *SelectorListener) (missed []miss
 	if from.version < h.floor || from.version > to.version {
 		return nil, false
 	}
-	digest := from.digest
 	for _, e := range h.events[sort.Search(len(h.events), func(i int) bool { return h.events[i].version > from.version }):] {
 		f := e.effectOn(l.matcher)
 		if f == unaffected {
@@ -74,9 +73,9 @@ func (h *history) between(from, to position, l *SelectorListener) (missed []miss
 			return nil, false
 		}
 		missed = append(missed, missedEvent{e, f})
-		digest = digest.Plus(e.shift(l.form, f))
+		from.digest = from.digest.Plus(e.shift(l.form, f))
 	}
-	return missed, digest == to.digest
+	return missed, from.has(to.digest)
 }
 
 // replayLimit is what a replay may cost.

@@ -15,6 +15,9 @@ type SelectorListener struct {
 	want     *want
 	// once says that the node only wants to catch up.
 	once bool
+	// siblings says that a pod may be told by how it differs from another.
+	siblings     bool
+	subscribedAt position
 
 	// Owned by the handler's goroutine.
 	// siteShift is what the endpoints of the node's site add to its group's digest.
@@ -137,13 +140,24 @@ func (all *listeners) apply(e *event, visit func(*group, effect)) {
 }
 
 // fanOut sends one message for each effect that the event has on anybody.
-func (all *listeners) fanOut(e *event, deliver func(exchange.Delivery)) {
+func (all *listeners) fanOut(e *event, present *objects, deliver func(exchange.Delivery)) {
 	if e.old.split() != nil || e.new.split() != nil || len(all.postponed.events) > 0 {
 		all.fanOutBySite(e, deliver)
 		return
 	}
 	var audiences [forms][effects][]exchange.Address
-	all.apply(e, func(g *group, f effect) { audiences[g.form][f] = g.appendTo(audiences[g.form][f]) })
+	var bySibling []told
+	all.apply(e, func(g *group, f effect) {
+		for l := range g.members {
+			audiences[g.form][f] = append(audiences[g.form][f], l.stream.Address)
+			if l.siblings {
+				bySibling = append(bySibling, told{l, f})
+			}
+		}
+	})
+	if len(bySibling) == 1 {
+		tellBySibling(e, bySibling[0], present, &audiences[wholeObjects], deliver)
+	}
 	for in := range forms {
 		for f, audience := range audiences[in] {
 			if len(audience) > 0 {

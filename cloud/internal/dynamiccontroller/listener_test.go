@@ -40,7 +40,7 @@ func BenchmarkFanOut(b *testing.B) {
 		b.Run(fmt.Sprint(count, " listeners"), func(b *testing.B) {
 			delivered := 0
 			for b.ReportAllocs(); b.Loop(); version++ {
-				all.fanOut(&event{old: old, new: next, version: version}, func(d exchange.Delivery) { delivered += len(d.To) })
+				all.fanOut(&event{old: old, new: next, version: version}, newObjects(), func(d exchange.Delivery) { delivered += len(d.To) })
 			}
 			if delivered != b.N {
 				b.Fatalf("%d events made %d deliveries", b.N, delivered)

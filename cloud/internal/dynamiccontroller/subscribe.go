@@ -117,7 +117,10 @@ func (s *subscription) catchUp(ctx context.Context, h *CommonResourceEventHandle
 		return err
 	}
 	h.awaitStamps(ctx)
-	l := &SelectorListener{stream: s.stream, selector: s.selector, matcher: matcher, form: s.form(), want: s.want, once: s.request.Once}
+	l := &SelectorListener{
+		stream: s.stream, selector: s.selector, matcher: matcher, form: s.form(), want: s.want,
+		once: s.request.Once, siblings: takesSiblings(s.request, s.selector), subscribedAt: positionOf(s.request),
+	}
 	s.answerPolls(h, l)
 	// No events are held back while a snapshot travels: the history has them.
 	// If it does not by then, the next round has less to send.

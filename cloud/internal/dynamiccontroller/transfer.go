@@ -36,8 +36,12 @@ func newTransfer(stream *exchange.Stream, request *protocol.Subscribe, topology 
 	return &transfer{
 		stream: stream, topology: topology, metrics: m, request: request,
 		wants: make(chan *protocol.Want, 1), accepts: make(chan struct{}, 1), polls: make(chan struct{}, 1),
-		resource: request.Resource, position: position{request.Version, request.Digest}, compare: request.Compare,
+		resource: request.Resource, position: positionOf(request), compare: request.Compare,
 	}
+}
+
+func positionOf(request *protocol.Subscribe) position {
+	return position{request.Version, request.Digest, request.Abridged}
 }
 
 func (t *transfer) onFrame(f protocol.Frame) {
@@ -125,7 +129,7 @@ func (t *transfer) send(to *snapshot, complete func() (*snapshot, error)) (err e
 			return err
 		}
 	}
-	if t.position.version != 0 && t.position.digest == to.digest && !to.vague {
+	if t.position.version != 0 && t.position.has(to.digest) && !to.vague {
 		t.metrics.byDigest.Inc()
 		t.commit(to, nil)
 		return nil
@@ -166,7 +170,9 @@ func (t *transfer) send(to *snapshot, complete func() (*snapshot, error)) (err e
 }
 
 func (t *transfer) commit(to *snapshot, drop protocol.Hashes) {
-	t.stream.Send(&protocol.Commit{Version: to.version, Digest: to.digest, Drop: drop, Lag: to.lag})
+	commit := &protocol.Commit{Version: to.version, Drop: drop, Lag: to.lag}
+	commit.Digest, commit.Same = positionOf(t.request).abridge(to.digest)
+	t.stream.Send(commit)
 	t.position, t.compare = to.position, len(to.bodies) > 0
 }
 

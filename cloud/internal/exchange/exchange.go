@@ -4,11 +4,8 @@ package exchange
 
 import (
 	"context"
-	"errors"
-	"runtime/debug"
 	"sync"
-
-	"k8s.io/klog/v2"
+	"sync/atomic"
 
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -37,6 +34,8 @@ type Delivery struct {
 	Frame    protocol.Encoded
 	// Last mutes the audience's streams after this frame.
 	Last bool
+	// Idle says that nobody waits for the frame, so that it needs no packet of its own.
+	Idle bool
 	// Sent, which needs an audience of one, is closed when the frame has left the hub's queue.
 	Sent chan<- struct{}
 }
@@ -70,10 +69,12 @@ func (e *Exchange) Handle(m Upstream) {
 	_, cancelled := m.Frame.(*protocol.Cancel)
 	switch {
 	case m.Opens && e.streams != nil:
-		s = &Stream{Address: m.From, Node: m.Node, exchange: e}
+		s = &Stream{Address: m.From, Node: m.Node, exchange: e, handle: new(atomic.Pointer[func(protocol.Frame)])}
 		s.ctx, s.cancel = context.WithCancel(context.Background())
 		e.streams[m.From] = s
-		e.serving.Go(func() { e.serve(s, m.Frame) })
+		e.serving.Go(func() {
+			s.run(func() error { return e.service(s, m.Frame) })
+		})
 	case s == nil:
 	case cancelled:
 		s.cancel()
@@ -96,16 +97,4 @@ func (e *Exchange) Run(ctx context.Context) error {
 	e.mu.Unlock()
 	e.serving.Wait()
 	return nil
-}
-
-func (e *Exchange) serve(s *Stream, opening protocol.Frame) {
-	defer func() {
-		if recover() != nil {
-			klog.ErrorS(nil, "A node's request caused a panic", "node", s.Node, "stack", string(debug.Stack()))
-			s.Refuse(errors.New("internal error in metarelay-cloud"))
-		}
-	}()
-	if err := e.service(s, opening); err != nil {
-		s.Refuse(err)
-	}
 }

@@ -3,7 +3,10 @@ package exchange
 import (
 	"context"
 	"errors"
+	"runtime/debug"
 	"sync/atomic"
+
+	"k8s.io/klog/v2"
 
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -16,7 +19,7 @@ type Stream struct {
 	exchange *Exchange
 	ctx      context.Context
 	cancel   context.CancelFunc
-	handle   atomic.Pointer[func(protocol.Frame)]
+	handle   *atomic.Pointer[func(protocol.Frame)]
 }
 
 // Context ends with the stream.
@@ -24,6 +27,29 @@ func (s *Stream) Context() context.Context { return s.ctx }
 
 // OnFrame sets who gets the node's further frames. handle must not block.
 func (s *Stream) OnFrame(handle func(protocol.Frame)) { s.handle.Store(&handle) }
+
+// Go runs a part of the conversation as a Service is run. The part's context ends when it returns. Only a Service or a frame's handler may call it.
+func (s *Stream) Go(serve func(part *Stream) error) {
+	part := *s
+	var end context.CancelFunc
+	part.ctx, end = context.WithCancel(s.ctx)
+	s.exchange.serving.Go(func() {
+		defer end()
+		part.run(func() error { return serve(&part) })
+	})
+}
+
+func (s *Stream) run(serve func() error) {
+	defer func() {
+		if recover() != nil {
+			klog.ErrorS(nil, "A node's request caused a panic", "node", s.Node, "stack", string(debug.Stack()))
+			s.Refuse(errors.New("internal error in metarelay-cloud"))
+		}
+	}()
+	if err := serve(); err != nil {
+		s.Refuse(err)
+	}
+}
 
 // Send queues a frame.
 func (s *Stream) Send(f protocol.Frame) { s.SendEncoded(protocol.Encode(f), nil) }

@@ -47,12 +47,16 @@ type Forwarder struct {
 	// upgrades speak HTTP/1.1 alone, as no other version can switch protocols.
 	requests, upgrades transports
 	uploads            *uploads
+	channels           *channelBudget
 	confiner           *confiner
 }
 
 // New returns a forwarder to the cluster of config.
 func New(config *rest.Config, limits reach.Limits, center *dynamiccontroller.HandlerCenter, catalog *discovery.Catalog, nodes *asnode.Nodes, topology *sites.Topology) (f *Forwarder, err error) {
-	f = &Forwarder{center: center, limits: limits, catalog: catalog, nodes: nodes, uploads: newUploads(), confiner: newConfiner(topology, center)}
+	f = &Forwarder{
+		center: center, limits: limits, catalog: catalog, nodes: nodes,
+		uploads: newUploads(), channels: &channelBudget{byNode: map[string]int{}}, confiner: newConfiner(topology, center),
+	}
 	if f.base, _, err = rest.DefaultServerUrlFor(config); err != nil {
 		return nil, err
 	}
@@ -67,6 +71,13 @@ func New(config *rest.Config, limits reach.Limits, center *dynamiccontroller.Han
 
 // Forward answers a node's Request with the apiserver's response.
 func (f *Forwarder) Forward(s *exchange.Stream, asked *protocol.Request) error {
+	return f.forward(s, asked, nil)
+}
+
+// shortcut sends an answer in a way of its own and returns nil, or returns the body for the usual way.
+type shortcut func(head *protocol.Response, body io.Reader, response *http.Response) (rest io.Reader)
+
+func (f *Forwarder) forward(s *exchange.Stream, asked *protocol.Request, try shortcut) error {
 	outgoing, err := f.prepare(s.Context(), asked)
 	if err != nil {
 		return protocol.Unsupported.Because(err.Error())
@@ -123,6 +134,11 @@ func (f *Forwarder) Forward(s *exchange.Stream, asked *protocol.Request) error {
 	if f.stores(outgoing, info) && response.StatusCode < http.StatusMultipleChoices {
 		if head.Written, body, err = f.settleEncoded(s, info, response); err != nil {
 			return err
+		}
+	}
+	if try != nil {
+		if body = try(head, body, response); body == nil {
+			return nil
 		}
 	}
 	s.Send(head)

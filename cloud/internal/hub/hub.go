@@ -23,6 +23,7 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/authority"
 	"github.com/metarelay/metarelay/cloud/internal/cluster"
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/internal/header"
 	"github.com/metarelay/metarelay/internal/limit"
 	"github.com/metarelay/metarelay/internal/link"
 	"github.com/metarelay/metarelay/internal/post"
@@ -32,6 +33,8 @@ import (
 )
 
 const maxHeaderBytes = 16 << 10
+
+const features = protocol.FeatureTunnels + "," + protocol.FeatureChannels + "," + protocol.FeatureResume
 
 var errReplaced = errors.New("the node connected again")
 
@@ -104,6 +107,11 @@ func (h *Hub) Run(ctx context.Context, l net.Listener) error {
 	return err
 }
 
+type flush struct {
+	conn   *link.Conn
+	within time.Duration
+}
+
 // Deliver takes a message from the hub's inbox. It never waits for a node.
 func (h *Hub) Deliver(d exchange.Delivery) {
 	h.mu.RLock()
@@ -113,11 +121,22 @@ func (h *Hub) Deliver(d exchange.Delivery) {
 			s.notify(d.Frame)
 		}
 	}
-	gather := h.flood.gathers(time.Now(), len(d.To))
+	var wait time.Duration
+	switch {
+	case d.Idle:
+		wait = protocol.HeartbeatInterval
+	case h.flood.gathers(time.Now(), len(d.To)):
+		wait = gatherTime
+	}
+	// A node's streams all have the frame before any is sent, so that it can cross once.
+	flushes := make([]flush, 0, len(d.To))
 	for _, to := range d.To {
 		if s := h.sessions[to.Session]; s != nil {
-			s.send(to.Stream, &d, gather)
+			flushes = append(flushes, flush{s.conn, max(wait, s.queue(to.Stream, &d))})
 		}
+	}
+	for _, f := range flushes {
+		f.conn.Flush(f.within)
 	}
 }
 
@@ -155,16 +174,16 @@ func (h *Hub) connect(ctx context.Context, w http.ResponseWriter, r *http.Reques
 		http.Error(w, errNameInUse.Error(), http.StatusConflict)
 		return
 	}
-	w.Header().Set(protocol.FeaturesHeader, protocol.FeatureTunnels)
+	w.Header().Set(protocol.FeaturesHeader, features)
 	ws, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{protocol.Subprotocol}})
 	if err != nil {
 		return // Accept has answered
 	}
-	h.start(ctx, cert, ws, machine)
+	h.start(ctx, cert, ws, machine, slices.Contains(header.List(r.Header, protocol.FeaturesHeader), protocol.FeatureRepeats))
 }
 
 // start runs a session in a goroutine of its own, which frees the request and the stack that the handshake grew.
-func (h *Hub) start(ctx context.Context, cert *x509.Certificate, ws *websocket.Conn, machine Machine) {
+func (h *Hub) start(ctx context.Context, cert *x509.Certificate, ws *websocket.Conn, machine Machine, repeats bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.closed {
@@ -173,7 +192,7 @@ func (h *Hub) start(ctx context.Context, cert *x509.Certificate, ws *websocket.C
 	}
 	h.lastSession++
 	node := cert.Subject.CommonName
-	s := newSession(h, h.lastSession, cert, ws, machine)
+	s := newSession(h, h.lastSession, cert, ws, machine, repeats)
 	ctx, s.stop = context.WithCancelCause(ctx)
 	s.review = time.AfterFunc(time.Hour, func() { s.checkStanding(ctx) })
 	// Now that a Recheck finds the session, one that came since it was admitted is made up for.

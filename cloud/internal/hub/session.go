@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,11 +15,12 @@ import (
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
 	"github.com/metarelay/metarelay/internal/link"
 	"github.com/metarelay/metarelay/internal/post"
+	"github.com/metarelay/metarelay/internal/resume"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
-// maxOpeningBytes bounds the opening frames of a node's open streams, such as the bodies of its writes.
-const maxOpeningBytes = 96 << 20
+// answerWait is how long a view's frame waits to share a packet with an answer that is about to come.
+const answerWait = 25 * time.Millisecond
 
 // session is one connection of one node.
 type session struct {
@@ -41,22 +41,17 @@ type session struct {
 	standingMu sync.Mutex
 	cert       atomic.Pointer[x509.Certificate]
 
-	mu           sync.Mutex
-	streams      map[uint64]streamState
-	openingBytes int
+	mu      sync.Mutex
+	streams streamTable
 }
 
-type streamState struct {
-	openingBytes int
-	// muted is set with a Refusal, which nothing may follow.
-	muted bool
-}
-
-func newSession(h *Hub, id uint64, cert *x509.Certificate, ws *websocket.Conn, machine Machine) *session {
-	s := &session{hub: h, id: id, node: cert.Subject.CommonName, machine: machine, since: time.Now(), streams: map[uint64]streamState{}}
+func newSession(h *Hub, id uint64, cert *x509.Certificate, ws *websocket.Conn, machine Machine, repeats bool) *session {
+	s := &session{hub: h, id: id, node: cert.Subject.CommonName, machine: machine, since: time.Now(), streams: streamTable{open: map[uint64]streamState{}}}
 	s.cert.Store(cert)
 	s.line = h.Office.Open(s.node, s.notify)
-	s.conn = link.New(ws, link.Options{ReceiveLimit: protocol.MaxUpstream, SendLimit: protocol.MaxDownstream, Receive: s.receive, Count: h.count, TellsDelays: true})
+	s.conn = link.New(ws, link.Options{
+		ReceiveLimit: protocol.MaxUpstream, SendLimit: protocol.MaxDownstream, Receive: s.receive, Count: h.count, TellsDelays: true, SendsRepeats: repeats,
+	})
 	return s
 }
 
@@ -64,8 +59,8 @@ func (s *session) run(ctx context.Context) error {
 	err := s.conn.Run(ctx)
 	s.line.Close()
 	s.mu.Lock()
-	streams := s.streams
-	s.streams = nil
+	streams := s.streams.open
+	s.streams = streamTable{}
 	s.mu.Unlock()
 	for stream := range streams {
 		s.pass(stream, &protocol.Cancel{}, false)
@@ -87,70 +82,70 @@ func (s *session) receive(stream uint64, encoded protocol.Encoded) error {
 		s.line.Receive(frame)
 		return nil
 	}
-	opens, err := s.account(stream, frame, encoded.Size())
-	if err != nil {
-		return err
+	if resumed, is := frame.(*protocol.Resume); is {
+		return s.resume(resumed)
 	}
-	s.pass(stream, frame, opens)
-	return nil
+	return s.take(stream, frame, encoded.Size())
 }
 
-// account keeps the table of streams. A node keeps to the limits by itself, so one that does not loses its link.
-func (s *session) account(stream uint64, frame protocol.Frame, size int) (opens bool, err error) {
+func (s *session) resume(resumed *protocol.Resume) error {
+	for _, stream := range resumed.Cancels {
+		if err := s.take(stream, &protocol.Cancel{}, 0); err != nil {
+			return err
+		}
+	}
+	return resume.Unpack(resumed, func(o resume.Opening) error {
+		if o.Stream <= protocol.NoticeStream {
+			return errors.New("the node opened a stream that is not its own")
+		}
+		return s.take(o.Stream, o.Frame, protocol.Encode(o.Frame).Size())
+	})
+}
+
+func (s *session) take(stream uint64, frame protocol.Frame, size int) error {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	state, open := s.streams[stream]
+	opens, err := s.streams.received(stream, frame, size)
 	if _, cancel := frame.(*protocol.Cancel); cancel {
-		s.openingBytes -= state.openingBytes
-		delete(s.streams, stream)
 		s.conn.Drop(stream)
-		return false, nil
 	}
-	if open {
-		return false, nil
+	s.mu.Unlock()
+	if err == nil {
+		s.pass(stream, frame, opens)
 	}
-	if s.openingBytes += size; len(s.streams) >= protocol.MaxStreams || s.openingBytes > maxOpeningBytes {
-		return false, fmt.Errorf("the node opened more than %d streams, or %d bytes of them", protocol.MaxStreams, maxOpeningBytes)
-	}
-	s.streams[stream] = streamState{openingBytes: size}
-	return true, nil
+	return err
 }
 
 var fellBehind = protocol.Encode(&protocol.Refusal{Reason: protocol.Interrupted, Message: "the node fell too far behind"})
 
-func (s *session) send(stream uint64, d *exchange.Delivery, gather bool) {
+// queue returns how long the frame may wait before it is flushed.
+func (s *session) queue(stream uint64, d *exchange.Delivery) (wait time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if state, open := s.streams[stream]; stream != protocol.NoticeStream && (!open || state.muted) {
-		return
+	state, open := s.streams.open[stream]
+	if stream != protocol.NoticeStream && (!open || state.muted) {
+		return protocol.HeartbeatInterval
 	}
-	var shed uint64
-	if gather {
-		shed = s.conn.SendWithin(gatherTime, stream, d.Frame)
-	} else {
-		shed = s.conn.Send(stream, d.Frame, d.Sent)
-	}
+	s.streams.setAwaited(stream, false)
+	shared := state.view && d.Sent == nil
+	shed := s.conn.Queue(stream, link.Parcel{Frame: d.Frame, Sent: d.Sent, Shared: shared})
 	for ; shed != 0; shed = s.conn.Send(shed, fellBehind, nil) {
 		if shed == protocol.NoticeStream { // which has no catching up
 			s.stop(link.ErrBacklog)
-			return
+			return 0
 		}
 		klog.V(1).InfoS("A node fell behind and will catch up by difference", "node", s.node)
 		s.hub.dropped(link.DropBacklog)
-		s.mute(shed)
+		s.streams.mute(shed)
 	}
 	if d.Last {
-		s.mute(stream)
+		s.streams.mute(stream)
 	}
+	if shared && s.streams.awaited > 0 {
+		return answerWait
+	}
+	return 0
 }
 
 func (s *session) notify(frame protocol.Encoded) {
-	s.send(protocol.NoticeStream, &exchange.Delivery{Frame: frame}, false)
-}
-
-func (s *session) mute(stream uint64) {
-	if state, open := s.streams[stream]; open {
-		state.muted = true
-		s.streams[stream] = state
-	}
+	s.conn.Flush(s.queue(protocol.NoticeStream, &exchange.Delivery{Frame: frame}))
 }

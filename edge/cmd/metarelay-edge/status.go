@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"net/url"
 	"slices"
@@ -17,7 +18,7 @@ import (
 )
 
 func newStatusCommand(config *edge.Config) *cobra.Command {
-	return command.Report(&cobra.Command{Use: "status", Short: "Show the link and the views of the metarelay-edge that runs here"},
+	return command.Report(&cobra.Command{Use: "status", Short: "Show the link, what it has cost, and the views of the metarelay-edge that runs here"},
 		func(ctx context.Context) (status.Report, error) { return status.Fetch(ctx, config.AdminListen) }, printStatus)
 }
 
@@ -43,6 +44,9 @@ func printStatus(to io.Writer, r status.Report) error {
 		head[2][1] = "down, to " + r.Link.Address
 		head = append(head, []string{"Last heard:", heard}, []string{"Cause:", r.Link.Problem}, []string{"What to do:", r.Link.Advice})
 	}
+	if r.Usage != nil {
+		head = append(head, []string{"Link use:", fmt.Sprintf("%s today, %s this month (UTC)", bytesOf(r.Usage.Today.Bytes), bytesOf(r.Usage.Month.Bytes))})
+	}
 	if r.Store != "" {
 		head = append(head, []string{"Store:", r.Store})
 	}
@@ -55,5 +59,5 @@ func printStatus(to io.Writer, r status.Report) error {
 		}
 		views = append(views, []string{scope, v.State, strconv.Itoa(v.Objects), size.String(), command.Age(v.CurrentAt), strconv.Itoa(v.Readers), cmp.Or(v.Problem, "-")})
 	}
-	return command.PrintTable(to, slices.Concat(head, [][]string{nil}, views))
+	return command.PrintTable(to, slices.Concat(head, [][]string{nil}, views, usageRows(r.Usage)))
 }

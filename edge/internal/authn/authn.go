@@ -138,6 +138,23 @@ func (a *Authenticator) askerOf(credential Credential) string {
 	return account.UID
 }
 
+// UserOf names the holder of a credential, as far as the node knows them. It gives no right.
+func (a *Authenticator) UserOf(token string, asNode bool) string {
+	credential := Credential{Token: token, AsNode: asNode}
+	switch c, found := a.callers.get(a.Key(credential)); {
+	case asNode:
+		return "system:node:" + a.options.NodeName
+	case found:
+		return c.User
+	case token == "":
+		return "system:anonymous"
+	}
+	if claims := satoken.Read(token); claims != nil && !a.Stranger(credential) {
+		return claims.User()
+	}
+	return "(tokens that have read nothing)"
+}
+
 // Watching keeps a token followed for as long as ctx lasts, so that its revocation ends a watch.
 func (a *Authenticator) Watching(ctx context.Context, credential Credential) {
 	if !credential.AsNode {

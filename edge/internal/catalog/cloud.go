@@ -7,6 +7,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/mirror"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
+	"github.com/metarelay/metarelay/edge/internal/usage"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
@@ -40,7 +41,7 @@ func (c *cloud) Subscribe(ctx context.Context, request *protocol.Subscribe) (mir
 	}
 	request.Grant = c.grant
 	request.Present = v.needsPresent()
-	stream, err := options.Uplink.Open(ctx, request)
+	stream, err := options.Uplink.OpenFor(ctx, usage.Account{Use: v.scope.String(), Caller: v.record().Waker}, request)
 	if err != nil {
 		return nil, err
 	}

@@ -124,6 +124,9 @@ func (v *view) join(n need, q *Query) (leave func(), joined bool) {
 
 // wake has the view followed, for a need that may have no reader. The caller has checked the limits. It holds mu.
 func (v *view) wake(caller string, pending need) {
+	if caller != "" && v.life != awake {
+		v.replica.Disk.Mark(func(marks *store.Marks) { marks.Waker = caller })
+	}
 	switch v.life {
 	case awake, removed:
 		return

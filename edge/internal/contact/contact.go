@@ -5,7 +5,6 @@ package contact
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"sync"
 	"time"
 
@@ -24,9 +23,6 @@ const (
 	saveEvery, saveInOutageEvery = 24 * time.Hour, time.Hour
 	clockSet                     = 30 * time.Second
 )
-
-// ErrClusterDown means that the link is up, and the apiserver is not.
-var ErrClusterDown = errors.New("the cloud cannot reach the apiserver")
 
 // record is what is stored. Its times are the cluster's.
 type record struct {
@@ -98,6 +94,13 @@ func (t *Tracker) Now() time.Time {
 	return t.now()
 }
 
+// Sure says that Now is as good as it gets: the cloud has told the time, or is linked and too old to.
+func (t *Tracker) Sure() bool {
+	link, _ := t.uplink.State()
+	_, told := t.uplink.CloudTime()
+	return told || link.Online() && link.Features == uplink.Features{}
+}
+
 // now does not correct for a clock that was behind, as that may have been set since.
 func (t *Tracker) now() time.Time {
 	if now, known := t.uplink.CloudTime(); known {
@@ -119,7 +122,7 @@ func (t *Tracker) Lost() error {
 	link, _ := t.uplink.State()
 	switch {
 	case link.Online() && link.Cluster == uplink.ClusterDown:
-		return ErrClusterDown
+		return uplink.ErrClusterDown
 	case !t.uplink.OnlineOrStarting():
 		return uplink.ErrOffline
 	}

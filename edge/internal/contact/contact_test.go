@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/metarelay/metarelay/edge/internal/nodetest"
+	"github.com/metarelay/metarelay/edge/internal/uplink"
 )
 
 // stop stores what a tracker knows.
@@ -28,7 +29,7 @@ func TestOutageOfTheApiserverGoesOnThroughNewConnectionsAndRestarts(t *testing.T
 	}
 	cloud.Greet(true, 0)
 	first, inOutage := tracker.Outage()
-	if !inOutage || !errors.Is(tracker.Lost(), ErrClusterDown) {
+	if !inOutage || !errors.Is(tracker.Lost(), uplink.ErrClusterDown) {
 		t.Fatal("an apiserver that is down is no outage")
 	}
 	cloud.Cut()

@@ -17,7 +17,10 @@ const (
 	TokensKey     = "tokens.key"
 )
 
-var secrets = []string{CallersKey, NodeKey, ServingKey, SelfSignedKey, NodeCA, TokensKey}
+// Usage has what the link has cost, and so the names of views and callers.
+const Usage = "usage.json"
+
+var secrets = []string{CallersKey, NodeKey, ServingKey, SelfSignedKey, NodeCA, TokensKey, Usage}
 
 // An encrypted file is this line, the ID of its key, and its sealed content.
 const encryptedMark = "metarelay encrypted\n"

@@ -139,7 +139,7 @@ func (g *Gate) decide(ctx context.Context, q question) (*admission, error) {
 	if admitted != nil {
 		return admitted, nil
 	}
-	if errors.Is(outage, contact.ErrClusterDown) {
+	if errors.Is(outage, uplink.ErrClusterDown) {
 		return g.askAnyway(ctx, q, denied)
 	}
 	return nil, denied

@@ -9,10 +9,12 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"slices"
+	"time"
 
 	"github.com/coder/websocket"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/metarelay/metarelay/edge/internal/uplink"
 	"github.com/metarelay/metarelay/internal/command"
 	"github.com/metarelay/metarelay/internal/endpoint"
 	"github.com/metarelay/metarelay/internal/header"
@@ -50,23 +52,32 @@ func (d Dialer) newClient(address, pin string, certificates ...tls.Certificate) 
 		TLSClientConfig: endpoint.TLSConfig(pin, certificates...),
 	}
 	if proxy, _ := transport.Proxy(&http.Request{URL: &url.URL{Scheme: "https", Host: address}}); proxy != nil && proxy.Scheme == "https" {
-		// The proxy's own certificate is checked in the usual way. The heartbeats make TCP's keep-alives a waste.
-		transport.DialTLSContext = (&tls.Dialer{NetDialer: &net.Dialer{KeepAlive: -1}}).DialContext
+		// The proxy's own certificate is checked in the usual way.
+		transport.DialTLSContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := d(ctx, network, address)
+			if err != nil {
+				return nil, err
+			}
+			return tls.Client(conn, &tls.Config{ServerName: proxy.Hostname(), MinVersion: tls.VersionTLS12}), nil
+		}
 	}
 	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 }
 
 // connection is a WebSocket to a cloud, and what that cloud can do.
 type connection struct {
-	ws      *websocket.Conn
-	tunnels bool
+	ws       *websocket.Conn
+	features uplink.Features
+	trip     time.Duration
 }
 
 func (h *Hub) dial(ctx context.Context, address string) (*connection, error) {
-	node := h.node.Load()
+	// TCP, TLS and the upgrade take one each.
+	const trips = 3
+	node, began := h.node.Load(), time.Now()
 	ws, response, err := websocket.Dial(ctx, "wss://"+address+protocol.LinkPath, &websocket.DialOptions{ //nolint:bodyclose // Dial closes it
 		HTTPClient: h.options.Dial.newClient(address, protocol.Pin(node.CA), node.Certificate), Subprotocols: []string{protocol.Subprotocol},
-		HTTPHeader: http.Header{protocol.InstanceHeader: {h.instance}},
+		HTTPHeader: http.Header{protocol.InstanceHeader: {h.instance}, protocol.FeaturesHeader: {protocol.FeatureRepeats}},
 	})
 	if err != nil && response != nil {
 		return nil, answerError(response)
@@ -74,8 +85,9 @@ func (h *Hub) dial(ctx context.Context, address string) (*connection, error) {
 	if err != nil {
 		return nil, plainCause(err)
 	}
-	features := header.List(response.Header, protocol.FeaturesHeader)
-	return &connection{ws: ws, tunnels: slices.Contains(features, protocol.FeatureTunnels)}, nil
+	has := sets.New(header.List(response.Header, protocol.FeaturesHeader)...).Has
+	features := uplink.Features{Tunnels: has(protocol.FeatureTunnels), Channels: has(protocol.FeatureChannels), Resume: has(protocol.FeatureResume)}
+	return &connection{ws: ws, features: features, trip: time.Since(began) / trips}, nil
 }
 
 func answerError(response *http.Response) error {

@@ -44,6 +44,8 @@ type Options struct {
 	HasViews bool
 	// Deliver sends to the metaserver's inbox.
 	Deliver func(uplink.Inbound)
+	// Carried hears about what each stream's frames have cost.
+	Carried func(session, stream uint64, bytes int)
 	// Office gets the messages for a host's modules.
 	Office   *post.Office
 	Registry prometheus.Registerer
@@ -146,14 +148,15 @@ func (h *Hub) Handle(m uplink.Outbound) {
 		if m.Closes {
 			s.conn.Drop(m.Stream)
 		}
-		s.send(m.Stream, m.Frame, m.Sent)
+		s.send(m.Stream, link.Parcel{Frame: m.Frame, Sent: m.Sent}, m.Within)
 	}
 }
 
-func (s *session) send(stream uint64, frame protocol.Encoded, sent chan<- struct{}) {
-	if s.conn.Send(stream, frame, sent) != 0 {
+func (s *session) send(stream uint64, parcel link.Parcel, within time.Duration) {
+	if s.conn.Queue(stream, parcel) != 0 {
 		s.stop(link.ErrBacklog)
 	}
+	s.conn.Flush(within)
 }
 
 // Send sends a message to a controller in the cloud, and waits for its receipt.
@@ -234,14 +237,15 @@ func (h *Hub) serve(ctx context.Context, address string, dialed *connection) {
 	defer stop(nil)
 	announce := func(stalled bool) {
 		h.options.Deliver(uplink.Inbound{State: &uplink.State{
-			Session: s.id, Address: address, Tunnels: dialed.tunnels, Stalled: stalled, Heard: s.conn.Heard(), Arrived: s.conn.Arrived,
+			Session: s.id, Address: address, Features: dialed.features, Trip: dialed.trip, Stalled: stalled, Heard: s.conn.Heard(), Arrived: s.conn.Arrived,
 		}})
 	}
 	s.stop, s.conn = stop, link.New(dialed.ws, link.Options{
-		ReceiveLimit: protocol.MaxDownstream, SendLimit: protocol.MaxUpstream, Count: h.count, Stalled: announce, AsksDelays: true,
+		ReceiveLimit: protocol.MaxDownstream, SendLimit: protocol.MaxUpstream, Count: h.count, Stalled: announce, AsksDelays: true, TakesRepeats: true,
+		Carried: func(stream uint64, bytes int) { h.options.Carried(s.id, stream, bytes) },
 		Receive: func(stream uint64, frame protocol.Encoded) error { return h.receive(running, s, stream, frame) },
 	})
-	s.line = h.options.Office.Open("cloud", func(frame protocol.Encoded) { s.send(protocol.NoticeStream, frame, nil) })
+	s.line = h.options.Office.Open("cloud", func(frame protocol.Encoded) { s.send(protocol.NoticeStream, link.Parcel{Frame: frame}, 0) })
 	h.current.Store(s)
 	klog.InfoS("Connected to the cloud", "address", address)
 	announce(false)

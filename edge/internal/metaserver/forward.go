@@ -92,7 +92,7 @@ func (c *call) unanswered(err, otherwise error) error {
 		return cmp.Or(otherwise, err)
 	case sent:
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("the outcome of this request is unknown: metarelay sent it, but %v", err))
-	case errors.Is(err, uplink.ErrOffline):
+	case errors.Is(err, uplink.ErrOffline) || errors.Is(err, uplink.ErrClusterDown):
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("metarelay did not send this request, and will not: %v", err))
 	}
 	return err

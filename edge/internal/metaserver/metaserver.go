@@ -17,7 +17,6 @@ import (
 	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/metarelay/metarelay/edge/internal/authn"
@@ -67,8 +66,6 @@ type Server struct {
 	// Strangers have a budget of their own, so that they cannot use up the callers', and the callers cannot use up the kubelet's.
 	bodyBytes, strangerBodyBytes, kubeletBodyBytes atomic.Int64
 }
-
-var requestInfo = &request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 
 // New returns a server.
 func New(options Options) *Server {
@@ -204,7 +201,7 @@ func (c *call) serve() {
 	defer c.endUpload()
 	c.w.Header().Set("Cache-Control", "no-cache, private")
 	var err error
-	if c.info, err = requestInfo.NewRequestInfo(c.r); err != nil {
+	if c.info, err = source.RequestInfo.NewRequestInfo(c.r); err != nil {
 		c.fail(apierrors.NewInternalError(fmt.Errorf("failed to create RequestInfo: %w", err)))
 		return
 	}

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/metarelay/metarelay/edge/internal/source"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
@@ -81,7 +82,7 @@ func ScopeOf(uri string) (*selector.Selector, error) {
 	parsed, err := url.ParseRequestURI(uri)
 	r := &read{call: &call{r: &http.Request{Method: http.MethodGet, URL: parsed}}}
 	if err == nil {
-		r.info, err = requestInfo.NewRequestInfo(r.r)
+		r.info, err = source.RequestInfo.NewRequestInfo(r.r)
 	}
 	if err != nil || !r.info.IsResourceRequest || r.info.Subresource != "" {
 		return nil, errors.New("expected an API path such as /api/v1/namespaces/shop/configmaps?labelSelector=app=till")

@@ -2,6 +2,8 @@ package mirror
 
 import (
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/metarelay/metarelay/edge/internal/snapshot"
 	"github.com/metarelay/metarelay/edge/internal/store"
@@ -52,13 +54,9 @@ func (e *events) put(p *protocol.Put) error {
 }
 
 func (e *events) patch(p *protocol.Patch) error {
-	old := e.current(p.Key)
-	if old == nil {
-		return divergence("a patch names an object that the view lacks")
-	}
-	base, err := e.bodyOf(old)
+	base, err := e.baseOf(p)
 	if err != nil {
-		return errors.Join(store.ErrLost, err)
+		return err
 	}
 	json, err := protocol.Apply(base, p.Delta)
 	if err != nil {
@@ -72,11 +70,32 @@ func (e *events) patch(p *protocol.Patch) error {
 	return nil
 }
 
-func (e *events) bodyOf(o *store.Object) ([]byte, error) {
-	if r := e.latest[o.Key]; r != nil {
+func (e *events) baseOf(p *protocol.Patch) ([]byte, error) {
+	if p.Sibling == "" {
+		return e.bodyOf(p.Key)
+	}
+	namespace, _, _ := strings.Cut(p.Key, "/")
+	sibling, err := e.bodyOf(record.Key(namespace, p.Sibling))
+	if err != nil || e.current(p.Key) == nil {
+		return sibling, err
+	}
+	old, err := e.bodyOf(p.Key)
+	return slices.Concat(old, sibling), err
+}
+
+func (e *events) bodyOf(key string) ([]byte, error) {
+	if r := e.latest[key]; r != nil {
 		return r.JSON, nil
 	}
-	return e.replica.Bodies.JSON(o)
+	o := e.current(key)
+	if o == nil {
+		return nil, divergence("a patch names an object that the view lacks")
+	}
+	json, err := e.replica.Bodies.JSON(o)
+	if err != nil {
+		return nil, errors.Join(store.ErrLost, err)
+	}
+	return json, nil
 }
 
 func (e *events) add(r *record.Record) {

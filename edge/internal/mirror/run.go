@@ -42,6 +42,8 @@ type runner struct {
 	backoff  wait.Backoff
 	pausedAt time.Time
 	resume   <-chan time.Time
+	// linkChanged ends a pause early. The views then come back together, which costs the link least.
+	linkChanged <-chan struct{}
 }
 
 // Run keeps the view current until ctx ends or the mirror stops.
@@ -113,6 +115,9 @@ func (r *runner) next(ctx context.Context) {
 	case <-frames:
 		r.receive(ctx)
 	case <-linkChanged:
+	case <-r.linkChanged:
+		r.linkChanged = nil
+		r.step(ctx, Input{Kind: PauseOver})
 	case <-r.resume:
 		r.step(ctx, Input{Kind: PauseOver})
 	}
@@ -204,7 +209,8 @@ func (r *runner) pause() {
 	}
 	pause := min(r.backoff.Step(), longest)
 	// The link has pauses of its own.
-	if available, _ := r.upstream.Available(); !available {
+	var available bool
+	if available, r.linkChanged = r.upstream.Available(); !available {
 		pause, r.backoff = 0, wait.Backoff{}
 	}
 	r.pausedAt, r.resume = time.Now(), time.After(pause)

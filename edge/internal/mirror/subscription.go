@@ -66,7 +66,7 @@ func (r *runner) subscribe(ctx context.Context) error {
 	}
 	left := r.keeper.Allowance(0) - r.spent
 	request := &protocol.Subscribe{
-		Scope: stored.Scope, Metadata: stored.Metadata, Once: r.state.Once, Patient: !r.state.Once, Resource: r.resource.Sum(), Warnings: true,
+		Scope: stored.Scope, Metadata: stored.Metadata, Once: r.state.Once, Patient: !r.state.Once, Resource: r.resource.Sum(), Warnings: true, Siblings: true,
 		Floor: max(r.state.Heard, r.state.Required, stored.Needs(), r.keeper.Floor()), Compare: len(r.staging.objects) > 0,
 		OfferFrom: kibibytes(min(left, maxUnoffered, max(r.keeper.FreeDiskSpace()/4, minUnoffered))),
 	}

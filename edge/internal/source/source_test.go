@@ -49,7 +49,7 @@ func withMemory(t *testing.T, budget int64, test func(*testing.T, *rig)) {
 			IdleTime: idleTime, ResyncPeriod: 24 * time.Hour, RefreshBudget: 4 << 20, MaxViews: 100, MaxViewsPerCaller: 100,
 		})
 		r := &rig{Cluster: cluster, t: t, store: s, Router: &Router{
-			Local: NewLocal(views, s, options.Memory, registry), Upstream: NewUpstream(cluster.Uplink, views), Views: views, Uplink: cluster.Uplink,
+			Local: NewLocal(views, s, options.Memory, registry), Upstream: NewUpstream(cluster.Uplink, views, func(string, bool) string { return "" }), Views: views, Uplink: cluster.Uplink,
 		}}
 		r.running.Go(func() { _ = views.Run(t.Context()) })
 		t.Cleanup(r.running.Wait)

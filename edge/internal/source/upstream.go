@@ -12,6 +12,7 @@ import (
 
 	"github.com/metarelay/metarelay/edge/internal/catalog"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
+	"github.com/metarelay/metarelay/edge/internal/usage"
 	"github.com/metarelay/metarelay/internal/limit"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -66,6 +67,7 @@ type Response struct {
 type Upstream struct {
 	uplink   *uplink.Uplink
 	views    *catalog.Catalog
+	userOf   UserOf
 	forwards *limit.Slots
 	watches  *limit.Slots
 	// kubelet has the kubelet's requests of both kinds, so that no pod can keep the node from saying that it lives.
@@ -73,10 +75,13 @@ type Upstream struct {
 	large   *limit.Turns
 }
 
+// UserOf names the holder of a credential, as far as the node knows them. It must not wait.
+type UserOf func(token string, asNode bool) string
+
 // NewUpstream returns it.
-func NewUpstream(u *uplink.Uplink, views *catalog.Catalog) *Upstream {
+func NewUpstream(u *uplink.Uplink, views *catalog.Catalog, userOf UserOf) *Upstream {
 	return &Upstream{
-		uplink: u, views: views, large: limit.NewTurns(largeEvents, largeEventsEach),
+		uplink: u, views: views, userOf: userOf, large: limit.NewTurns(largeEvents, largeEventsEach),
 		forwards: limit.NewSlots("forwarded requests under way", maxForwards, "", maxForwardsEach, ""),
 		watches:  limit.NewSlots("forwarded watches", maxWatches, "", maxWatchesEach, ""),
 		kubelet:  limit.NewSlots("forwarded requests under way", maxKubelet, "", maxKubelet, ""),
@@ -123,7 +128,11 @@ func (u *Upstream) roundTrip(ctx, headCtx context.Context, request *Request) (*u
 		}
 		defer done()
 	}
-	return u.uplink.RoundTrip(ctx, headCtx, request.Request, request.Upload)
+	info := request.info()
+	return u.uplink.RoundTrip(ctx, headCtx, uplink.Request{
+		Request: request.Request, Upload: request.Upload, Topic: topicOf(request, info),
+		Account: usage.Account{Use: useOf(info), Caller: u.userOf(request.Token, request.AsNode)},
+	})
 }
 
 // Try is Send for a read that the node could answer itself. It fails unless the apiserver begins a sound answer within patience.

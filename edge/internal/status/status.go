@@ -18,6 +18,7 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/hub"
 	"github.com/metarelay/metarelay/edge/internal/serving"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
+	"github.com/metarelay/metarelay/edge/internal/usage"
 	"github.com/metarelay/metarelay/internal/serve"
 	"github.com/metarelay/metarelay/internal/version"
 )
@@ -33,8 +34,9 @@ type Report struct {
 	// Store says what is wrong with the data directory or its budgets, if anything is.
 	Store string                `json:"storeProblem,omitempty"`
 	Views []catalog.Description `json:"views"`
-	// Settings is nil from an edge of the first release.
-	Settings *Settings `json:"settings,omitempty"`
+	// Usage and Settings are nil from an edge of the first release.
+	Usage    *usage.Report `json:"usage,omitempty"`
+	Settings *Settings     `json:"settings,omitempty"`
 }
 
 // Settings are those of the edge's that `check` goes by. None is a secret.
@@ -73,6 +75,7 @@ type Node struct {
 	Health       func() error
 	Views        *catalog.Catalog
 	Certificates serving.Source
+	Ledger       *usage.Ledger
 }
 
 // ServeHTTP answers callers on the node alone, as the views' names tell what its pods read.
@@ -83,7 +86,7 @@ func (n *Node) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the status is shown on the node only", http.StatusForbidden)
 		return
 	}
-	report := Report{Node: n.Name, Version: version.Get(), Link: n.link(), Views: n.Views.Describe(), Settings: &n.Settings}
+	report := Report{Node: n.Name, Version: version.Get(), Link: n.link(), Views: n.Views.Describe(), Usage: new(n.Ledger.Report()), Settings: &n.Settings}
 	if err := n.Health(); err != nil {
 		report.Store = err.Error()
 	}

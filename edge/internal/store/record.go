@@ -62,6 +62,8 @@ type Marks struct {
 	// RemovedAt is when the cloud's last event of a removal came. On a busy link that is after CurrentAt.
 	RemovedAt time.Time `json:"removedAt,omitzero"`
 	Awake     bool      `json:"awake,omitempty"`
+	// Waker is the caller who woke it last, and so answers for its bytes on the link.
+	Waker string `json:"waker,omitempty"`
 	// Pinned says that a caller has read it without whom the node cannot boot.
 	Pinned bool `json:"pinned,omitempty"`
 	// Missed are the parts of the view in which the node has acknowledged or answered something newer.

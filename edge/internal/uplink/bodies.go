@@ -13,13 +13,15 @@ import (
 type bodies struct {
 	down *flow.Receiver
 	up   *flow.Sender
+	// uploads says that the node has, or may have, a direction of its own.
+	uploads bool
 	// ctx ends with the request, with the link, with the cloud's Refusal, and with a failure of the upload.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 }
 
-func newBodies(ctx context.Context, s *Stream, window flow.Window) *bodies {
-	b := &bodies{down: flow.NewReceiver(ctx, window, func(credit *protocol.Credit) { s.Send(credit) }), up: flow.NewSender(s.send, 0)}
+func newBodies(ctx context.Context, s *Stream, window flow.Window, uploads bool) *bodies {
+	b := &bodies{down: flow.NewReceiver(ctx, window, func(credit *protocol.Credit) { s.Send(credit) }), up: flow.NewSender(s.send, 0), uploads: uploads}
 	b.ctx, b.cancel = context.WithCancelCause(ctx)
 	return b
 }

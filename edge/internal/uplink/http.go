@@ -1,6 +1,7 @@
 package uplink
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"net/http"
 	"sync"
 
+	"github.com/metarelay/metarelay/edge/internal/usage"
+	"github.com/metarelay/metarelay/internal/channel"
 	"github.com/metarelay/metarelay/internal/flow"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -31,21 +34,38 @@ type SentError struct{ Err error }
 func (e SentError) Error() string { return fmt.Sprintf("no answer came: %v", e.Err) }
 func (e SentError) Unwrap() error { return e.Err }
 
+// Request is one to forward.
+type Request struct {
+	protocol.Request
+	// Upload is the body of a request that has More. It is read until the answer is closed.
+	Upload  io.Reader
+	Account usage.Account
+	// Topic, unless it is empty, lets the request be compressed with others that have the same one and the same credential.
+	Topic string
+}
+
 // Response is the apiserver's answer to a forwarded request. It is its body's reader.
 type Response struct {
 	*protocol.Response
+	// stream is nil once a channel has it back.
 	stream *Stream
-	bodies *bodies
+	// channel is nil for a request with a stream of its own.
+	channel *openChannel
+	bodies  *bodies
+	// whole takes the place of the bodies for an answer that has come in one frame.
+	whole *bytes.Reader
 	// release gives the window back.
 	release func()
 }
 
-// RoundTrip forwards a request, once, and waits for the head of its answer until headCtx ends. The answer's
-// body can be read until ctx ends. If the request has More, upload is its body, and is read until the answer is closed.
-func (u *Uplink) RoundTrip(ctx, headCtx context.Context, request protocol.Request, upload io.Reader) (*Response, error) {
+// RoundTrip forwards a request, once, and waits for the head of its answer until headCtx ends. The answer's body can be read until ctx ends.
+func (u *Uplink) RoundTrip(ctx, headCtx context.Context, request Request) (*Response, error) {
 	guarded, done := u.Guard(headCtx, 0)
 	defer done()
 	if err := u.AwaitStart(guarded); err != nil {
+		return nil, err
+	}
+	if err := u.checkCluster(guarded, &request.Request); err != nil {
 		return nil, err
 	}
 	response, err := u.begin(ctx, &request)
@@ -56,10 +76,10 @@ func (u *Uplink) RoundTrip(ctx, headCtx context.Context, request protocol.Reques
 	defer giveUp(nil)
 	defer context.AfterFunc(response.bodies.ctx, func() { giveUp(context.Cause(response.bodies.ctx)) })()
 	if request.More {
-		go response.bodies.upload(upload)
+		go response.bodies.upload(request.Upload)
 	}
-	response.Response, err = Expect[*protocol.Response](waiting, response.stream)
-	if err == nil && !expected(response.Status, &request) {
+	err = response.awaitHead(waiting)
+	if err == nil && !expected(response.Status, &request.Request) {
 		err = fmt.Errorf("the apiserver answered with status %d", response.Status)
 	}
 	if err != nil {
@@ -72,24 +92,59 @@ func (u *Uplink) RoundTrip(ctx, headCtx context.Context, request protocol.Reques
 	return response, nil
 }
 
+func (r *Response) awaitHead(ctx context.Context) error {
+	frame, err := r.stream.next(ctx)
+	if err != nil {
+		return err
+	}
+	if turn, packed := frame.(*protocol.Turn); packed && r.channel != nil {
+		return r.takeTurn(turn)
+	}
+	head, is := frame.(*protocol.Response)
+	if !is {
+		return fmt.Errorf("the cloud sent %T in place of an answer", frame)
+	}
+	r.Response = head
+	return nil
+}
+
+// takeTurn has the whole answer, so the channel is free for the next request at once.
+func (r *Response) takeTurn(turn *protocol.Turn) error {
+	head, body, err := r.channel.end.Answered(turn)
+	if err != nil {
+		return err
+	}
+	s := r.stream
+	r.Response, r.whole, r.stream = head, bytes.NewReader(body), nil
+	s.divert(nil)
+	if turn.Last || head.Status == http.StatusUnauthorized {
+		s.closeIdle()
+	} else {
+		s.uplink.channels.park(r.channel)
+	}
+	return nil
+}
+
 func expected(status int, request *protocol.Request) bool {
 	return status >= 200 && status <= 599 || status == http.StatusSwitchingProtocols && request.Upgrade != ""
 }
 
 // begin sends a request. If it fails, nothing was sent.
-func (u *Uplink) begin(ctx context.Context, request *protocol.Request) (*Response, error) {
+func (u *Uplink) begin(ctx context.Context, request *Request) (*Response, error) {
 	state, _ := u.State()
-	if err := fit(request, state); err != nil {
+	if err := fit(&request.Request, state); err != nil {
 		return nil, err
 	}
-	window, release := u.takeWindow(request)
+	window, release := u.takeWindow(&request.Request)
 	request.Narrow = window.Size == protocol.NarrowWindow
-	s, frame, err := u.add(request)
+	response := &Response{release: release}
+	frame, err := u.findStream(request, state, response)
 	if err != nil {
 		release()
 		return nil, err
 	}
-	response := &Response{stream: s, bodies: newBodies(ctx, s, window), release: release}
+	s := response.stream
+	response.bodies = newBodies(ctx, s, window, request.More || request.Upgrade != "")
 	// The next connection may be to an older cloud, which would make the request without its body.
 	if s.session != state.Session || !s.divert(response.bodies) {
 		response.Close()
@@ -97,6 +152,24 @@ func (u *Uplink) begin(ctx context.Context, request *protocol.Request) (*Respons
 	}
 	s.send(frame, nil)
 	return response, nil
+}
+
+// findStream gives a response its stream, and returns the frame to send on that.
+func (u *Uplink) findStream(request *Request, link State, response *Response) (frame protocol.Encoded, err error) {
+	var opening protocol.Frame = &request.Request
+	if link.Channels && request.Topic != "" && !request.More && request.Upgrade == "" && channel.Fits(&request.Request) {
+		c := u.channels.take(channelKey{credential{request.Token, request.AsNode, request.Kubelet}, request.Topic})
+		opening = c.end.Ask(&request.Request)
+		response.channel, response.stream = c, c.stream
+	}
+	if response.stream != nil {
+		return protocol.Encode(opening), nil
+	}
+	response.stream, frame, err = u.add(request.Account, opening)
+	if response.channel != nil {
+		response.channel.stream = response.stream
+	}
+	return frame, err
 }
 
 // fit leaves out of a request what the cloud would drop, or says why it cannot be sent.
@@ -130,14 +203,21 @@ func (u *Uplink) takeWindow(request *protocol.Request) (window flow.Window, rele
 	return window, release
 }
 
-func (r *Response) Read(into []byte) (int, error) { return r.bodies.down.Read(into) }
+func (r *Response) Read(into []byte) (int, error) {
+	if r.whole != nil {
+		return r.whole.Read(into)
+	}
+	return r.bodies.down.Read(into)
+}
 
 // Trailer returns the answer's trailers, once its body has been read.
 func (r *Response) Trailer() map[string][]string { return r.bodies.down.Trailer() }
 
 // Close ends the request.
 func (r *Response) Close() {
-	r.stream.Close()
+	if r.stream != nil {
+		r.stream.Close()
+	}
 	r.bodies.close()
 	r.release()
 }

@@ -7,11 +7,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/metarelay/metarelay/edge/internal/usage"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 // frameOverhead is what TLS and the WebSocket add to a frame that travels alone.
 const frameOverhead = 28
+
+// idleWait is how long a frame that nobody waits for may wait for another's packet. A heartbeat would take one by then.
+const idleWait = protocol.HeartbeatInterval
 
 // Stream is one conversation with the cloud. It ends with its connection.
 type Stream struct {
@@ -21,6 +25,12 @@ type Stream struct {
 	openingBytes int
 	ready        chan struct{}
 	arrived      func(stream uint64) time.Time
+	account      usage.Account
+	// view says that it was opened with a Subscribe, which had this digest.
+	view   bool
+	digest protocol.Digest
+	// resumer is set if that has opened it.
+	resumer *resumer
 
 	bytes atomic.Int64
 
@@ -31,59 +41,26 @@ type Stream struct {
 	// Under the uplink's mutex.
 	queue []Inbound
 	lost  bool
+	// answered says that a frame has come, and over that no more will.
+	answered, over bool
 	// unsettled is the At of the oldest frame that has been taken since the last call of Settled.
 	unsettled time.Time
 	// bodies is set on a forwarded request's stream.
 	bodies *bodies
 }
 
-// Open sends a stream's first frame. If it fails, nothing was sent.
-func (u *Uplink) Open(ctx context.Context, opening protocol.Frame) (*Stream, error) {
-	if err := u.AwaitStart(ctx); err != nil {
-		return nil, err
-	}
-	s, frame, err := u.add(opening)
-	if err == nil {
-		s.send(frame, nil)
-	}
-	return s, err
-}
-
-// AwaitStart waits for the outcome of the node's first attempt to connect.
-func (u *Uplink) AwaitStart(ctx context.Context) error {
-	if _, changed := u.State(); u.OnlineOrStarting() && !u.Online() {
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-	return nil
-}
-
-// add makes a stream, and returns the opening frame for the caller to send.
-func (u *Uplink) add(opening protocol.Frame) (*Stream, protocol.Encoded, error) {
-	frame := protocol.Encode(opening)
-	size := frame.Size()
-	if size > protocol.MaxUpstream {
-		return nil, nil, fmt.Errorf("the request is %w of %d bytes", protocol.ErrTooLarge, protocol.MaxUpstream)
-	}
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if !u.state.Online() {
-		return nil, nil, ErrOffline
-	}
-	if len(u.streams) >= maxStreams || u.openingBytes+size > maxOpeningBytes {
-		return nil, nil, protocol.TooMany.Because("this node has too many requests on their way to the cloud")
-	}
-	u.lastStream++
-	u.openingBytes += size
-	s := &Stream{uplink: u, session: u.state.Session, id: u.lastStream, openingBytes: size, ready: make(chan struct{}, 1), arrived: u.state.Arrived}
-	u.streams[s.id] = s
-	return s, frame, nil
-}
-
 func (s *Stream) put(m Inbound) {
+	s.noteAnswer()
+	switch frame := m.Frame.(type) {
+	case *protocol.Live:
+		frame.Digest = s.unabridge(frame.Digest, frame.Same)
+	case *protocol.Commit:
+		frame.Digest = s.unabridge(frame.Digest, frame.Same)
+	case *protocol.Body:
+		s.over = frame.End && s.bodies != nil && !s.bodies.uploads
+	case *protocol.Refusal:
+		s.over = true
+	}
 	// A body is bounded by its credit. If it counted as unread, one slow client could hold back the whole link.
 	if s.bodies != nil && s.bodies.take(m.Frame) {
 		m.Taken()
@@ -91,6 +68,28 @@ func (s *Stream) put(m Inbound) {
 	}
 	s.queue = append(s.queue, m)
 	signal(s.ready)
+}
+
+func (s *Stream) unabridge(digest protocol.Digest, same bool) protocol.Digest {
+	if same {
+		return s.digest
+	}
+	return digest
+}
+
+// noteAnswer needs the uplink's mutex held.
+func (s *Stream) noteAnswer() {
+	if s.view && !s.answered {
+		s.uplink.subscribing--
+	}
+	s.answered = true
+}
+
+// quiet says that the stream is open, and that nothing is left to read.
+func (s *Stream) quiet() bool {
+	s.uplink.mu.Lock()
+	defer s.uplink.mu.Unlock()
+	return !s.lost && !s.over && len(s.queue) == 0
 }
 
 // divert has the frames of a request's bodies go to them, unless the stream is lost already.
@@ -178,51 +177,70 @@ func (s *Stream) TryNext() (protocol.Frame, error) {
 	return m.Frame, nil
 }
 
-// Expect waits for the next frame, which must be a T.
-func Expect[T protocol.Frame](ctx context.Context, s *Stream) (expected T, err error) {
+// next waits for a frame.
+func (s *Stream) next(ctx context.Context) (protocol.Frame, error) {
 	for {
-		frame, err := s.TryNext()
-		if err != nil {
-			return expected, err
-		}
-		if frame != nil {
-			expected, ok := frame.(T)
-			if !ok {
-				return expected, fmt.Errorf("the cloud sent %T in place of %T", frame, expected)
-			}
-			return expected, nil
+		if frame, err := s.TryNext(); frame != nil || err != nil {
+			return frame, err
 		}
 		select {
 		case <-s.ready:
 		case <-ctx.Done():
-			return expected, context.Cause(ctx)
+			return nil, context.Cause(ctx)
 		}
 	}
 }
 
+// Expect waits for the next frame, which must be a T.
+func Expect[T protocol.Frame](ctx context.Context, s *Stream) (expected T, err error) {
+	frame, err := s.next(ctx)
+	if err != nil {
+		return expected, err
+	}
+	expected, ok := frame.(T)
+	if !ok {
+		return expected, fmt.Errorf("the cloud sent %T in place of %T", frame, expected)
+	}
+	return expected, nil
+}
+
 // Close ends the stream.
-func (s *Stream) Close() {
+func (s *Stream) Close() { s.close(false) }
+
+// closeIdle is Close for a stream on which the cloud has nothing left to do, and so need not hear of it at once.
+func (s *Stream) closeIdle() { s.close(true) }
+
+func (s *Stream) close(idle bool) {
 	u := s.uplink
 	u.mu.Lock()
 	for _, m := range s.queue {
 		m.Taken()
 	}
-	open := !s.lost
+	open, unanswered := !s.lost, !s.answered
+	var within time.Duration
+	if idle || s.over {
+		within = idleWait
+	}
 	if s.queue, s.lost = nil, true; open {
+		s.noteAnswer()
 		delete(u.streams, s.id)
 		u.openingBytes -= s.openingBytes
 	}
 	u.mu.Unlock()
 	if open {
-		s.cancel()
+		s.cancel(unanswered, within)
 	}
 }
 
-func (s *Stream) cancel() {
+func (s *Stream) cancel(unanswered bool, within time.Duration) {
 	s.sendMu.Lock()
 	defer s.sendMu.Unlock()
 	s.cancelled = true
-	s.uplink.send(Outbound{Session: s.session, Stream: s.id, Frame: cancelFrame, Closes: true})
+	if unanswered && s.resumer != nil {
+		s.resumer.cancel(s.id, within)
+		return
+	}
+	s.uplink.send(Outbound{Session: s.session, Stream: s.id, Frame: cancelFrame, Closes: true, Within: within})
 }
 
 var cancelFrame = protocol.Encode(&protocol.Cancel{})

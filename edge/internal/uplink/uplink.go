@@ -21,6 +21,8 @@ const (
 	// startGrace is how long requests wait for the node's first attempt to connect.
 	startGrace = 3 * time.Second
 	probeEvery = 500 * time.Millisecond
+	// maxTrip bounds by how much a slow connection delays the first probe.
+	maxTrip = time.Second
 )
 
 // ErrOffline means that the link is down, or has gone silent.
@@ -31,8 +33,9 @@ type State struct {
 	// Session numbers the connection, and is 0 if there is none.
 	Session uint64
 	Address string
-	// Tunnels says that the connection's cloud has protocol.FeatureTunnels.
-	Tunnels bool
+	Features
+	// Trip is about how long the connection takes there and back.
+	Trip time.Duration
 	// Stalled marks a connection that has not answered a probe.
 	Stalled bool
 	// Heard is the cloud's last sign of life before the link stalled or was lost.
@@ -46,6 +49,9 @@ type State struct {
 	// Arrived returns a time before which the cloud sent nothing on a stream of this connection that is still on its way.
 	Arrived func(stream uint64) time.Time
 }
+
+// Features say which of the protocol's the connection's cloud has.
+type Features struct{ Tunnels, Channels, Resume bool }
 
 // ClusterStatus is what the cloud has said of the apiserver on this connection.
 type ClusterStatus int
@@ -81,6 +87,8 @@ type Outbound struct {
 	Frame           protocol.Encoded
 	// Closes discards what the stream has not sent yet.
 	Closes bool
+	// Within is how long the frame may wait for another's packet.
+	Within time.Duration
 	// Sent, if not nil, is closed when the frame has left the hub's queue.
 	Sent chan<- struct{}
 }
@@ -103,9 +111,14 @@ type Uplink struct {
 	streams      map[uint64]*Stream
 	lastStream   uint64
 	openingBytes int
+	// subscribing counts the views that have had no answer yet.
+	subscribing int
+	// resumer is nil if the cloud takes no Resume.
+	resumer *resumer
 	// clusterDownAt is when the cloud last said so.
 	clusterDownAt time.Time
 
+	channels channels
 	// wideWindows counts the responses that have a full window.
 	wideWindows atomic.Int32
 }
@@ -177,6 +190,10 @@ func (u *Uplink) setState(state State) {
 		}
 		clear(u.streams)
 		u.lastStream, u.openingBytes = protocol.NoticeStream, 0
+		u.subscribing, u.resumer = 0, nil
+		if state.Resume {
+			u.beginResumer(state.Session)
+		}
 	}
 	if state.Heard.IsZero() {
 		state.Heard = u.state.Heard
@@ -234,7 +251,9 @@ func (u *Uplink) AwaitOnline(ctx context.Context) error {
 func (u *Uplink) Guard(ctx context.Context, tolerance time.Duration) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
-		probe := time.NewTicker(probeEvery)
+		// An answer that is only on its way needs no probe.
+		first, _ := u.State()
+		probe := time.NewTimer(probeEvery + min(first.Trip, maxTrip))
 		defer probe.Stop()
 		var downSince time.Time
 		for {
@@ -253,6 +272,7 @@ func (u *Uplink) Guard(ctx context.Context, tolerance time.Duration) (context.Co
 			case <-changed:
 			case <-probe.C:
 				u.send(Outbound{Session: state.Session})
+				probe.Reset(probeEvery)
 			}
 		}
 	}()
@@ -267,6 +287,7 @@ func Call[Answer protocol.Frame](ctx context.Context, u *Uplink, question protoc
 	if err != nil {
 		return answer, err
 	}
-	defer s.Close()
-	return Expect[Answer](ctx, s)
+	answer, err = Expect[Answer](ctx, s)
+	s.close(err == nil)
+	return answer, err
 }
