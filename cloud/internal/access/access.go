@@ -36,6 +36,7 @@ type Reviewer struct {
 	rights    *rights
 	bindings  *bindings
 	rechecker *rechecker
+	pods      *podWatch
 }
 
 // Options are a reviewer's parts and settings.
@@ -56,7 +57,8 @@ func NewReviewer(options Options) *Reviewer {
 		tokens: &tokens{cluster: options.Cluster}, decisions: newDecisions(options.Cluster), bindings: newBindings(options.Cluster, options.Center),
 	}
 	r.followed = newFollowedTokens(r.tokens)
-	r.rights = newRights(r.decisions)
+	r.rights = newRights(r.decisions, options.Center)
+	r.pods = &podWatch{rights: r.rights, cluster: options.Cluster, center: options.Center}
 	r.rechecker = &rechecker{rights: r.rights, center: options.Center}
 	promauto.With(options.Registry).NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "metarelay_cloud_oldest_review_seconds", Help: "How long ago the apiserver last answered for the right that has waited longest.",
@@ -70,6 +72,7 @@ func (r *Reviewer) Run(ctx context.Context) error {
 	var jobs sync.WaitGroup
 	jobs.Go(func() { wait.UntilWithContext(ctx, r.bindings.sweep, pollEvery) })
 	jobs.Go(func() { wait.UntilWithContext(ctx, r.endExpired, pollEvery) })
+	jobs.Go(func() { wait.UntilWithContext(ctx, r.pods.sweep, lookAtPodsEvery) })
 	jobs.Go(func() { r.followed.run(ctx) })
 	jobs.Go(func() { r.rechecker.run(ctx) })
 	jobs.Wait()

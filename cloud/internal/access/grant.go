@@ -75,7 +75,7 @@ type claims struct {
 	Scope  protocol.Scope `cbor:"2,keyasint"`
 	// Expires is in Unix seconds. It is 0 for the node's own grants.
 	Expires int64 `cbor:"3,keyasint,omitempty"`
-	// Standing are the verbs of a right that a node has for being a node.
+	// Standing are the verbs of a right that a node has for being a node, or for its pods.
 	Standing []string `cbor:"4,keyasint,omitempty"`
 	// FromRBAC are the verbs that RBAC gave, and so can take back while another authorizer fails.
 	FromRBAC []string `cbor:"5,keyasint,omitempty"`
@@ -101,7 +101,7 @@ func claimsOf(info authenticationv1.UserInfo, told *satoken.Claims) claims {
 // Each node's must be asked for alone, and they hardly ever end, so they resume at once and are checked at leisure.
 func standing(node string, scope *selector.Selector) bool {
 	switch scope.GVR().GroupResource().String() {
-	case "nodes":
+	case "nodes", "csinodes.storage.k8s.io":
 		return scope.Exact(selector.NameField) == node
 	case "pods", "resourceslices.resource.k8s.io":
 		return scope.Exact(selector.NodeField) == node

@@ -33,7 +33,14 @@ func permissionsOf(verbs []string) permissions {
 
 func (p permissions) verbs() []string { return slices.Sorted(maps.Keys(p)) }
 
-func (p permissions) from(who source) bool { return len(p.verbsFrom(who)) > 0 }
+func (p permissions) from(who source) bool {
+	for _, given := range p {
+		if given == who {
+			return true
+		}
+	}
+	return false
+}
 
 func (p permissions) verbsFrom(who source) []string {
 	return slices.DeleteFunc(p.verbs(), func(verb string) bool { return p[verb] != who })

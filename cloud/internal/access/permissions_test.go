@@ -34,7 +34,7 @@ func TestOnlyANoTakesAVerbAway(t *testing.T) {
 }
 
 func TestUsersTakeTurnsHoweverManyRightsOneHas(t *testing.T) {
-	all := newRights(nil)
+	all := newRights(nil, nil)
 	for i, name := range []string{"many", "many", "many", "few"} {
 		due := time.Now().Add(time.Duration(i-10) * time.Second)
 		all.held[rightKey{user: string(rune(i))}] = &right{user: user{Name: name}, may: permissions{"get": byOther}, dueAt: due}

@@ -106,7 +106,7 @@ func (r *Reviewer) authorize(s *exchange.Stream, who *authenticated, review *pro
 	}
 	may := permissions{}.after(found.answers, found.scope)
 	c.Scope, c.FromRBAC = found.scope.Scope(), may.verbsFrom(byRBAC)
-	if review.AsNode && standing(s.Node, found.scope) && !may.from(byRBAC) {
+	if review.AsNode && (standing(s.Node, found.scope) || mayFollowPods(found.scope)) && !may.from(byRBAC) {
 		c.Standing = may.verbs()
 	}
 	verdict.Verbs, verdict.Scope, verdict.Grant = may.verbs(), c.Scope, r.sign(s.Node, c)

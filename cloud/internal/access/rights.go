@@ -7,8 +7,11 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/lru"
 
+	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
@@ -28,13 +31,18 @@ type right struct {
 	key   rightKey
 	user  user
 	scope *selector.Selector
+	// node is set if the user is that node, and the scope mayFollowPods.
+	node string
 
 	// Under the mutex of rights.
 	may permissions
 	// holders says of each whether it listens yet.
 	holders  map[*holder]bool
 	standing bool
-	// answeredAt is zero for a standing right that was taken on its grant's word.
+	// neededAt is when a pod was last seen to need it, and zero if none does.
+	neededAt time.Time
+	// unchecked says that it was taken on its grant's word, and has had no answer since.
+	unchecked  bool
 	answeredAt time.Time
 	dueAt      time.Time
 	checking   bool
@@ -44,15 +52,18 @@ type right struct {
 type rights struct {
 	// Fixed.
 	decisions *decisions
-	// withdrawn has the standing rights that were found to have changed.
+	center    *dynamiccontroller.HandlerCenter
+	// withdrawn has the rights that were taken on their grants' word, and then found to have changed.
 	withdrawn *lru.Cache
+	// spare lets a few of those be checked at once. A fleet's are not.
+	spare *rate.Limiter
 
 	mu   sync.Mutex
 	held map[rightKey]*right
 }
 
-func newRights(d *decisions) *rights {
-	return &rights{decisions: d, withdrawn: lru.New(maxDecisions), held: map[rightKey]*right{}}
+func newRights(d *decisions, center *dynamiccontroller.HandlerCenter) *rights {
+	return &rights{decisions: d, center: center, withdrawn: lru.New(maxDecisions), spare: rate.NewLimiter(spareRate, spareBurst), held: map[rightKey]*right{}}
 }
 
 // hold adds a holder to its user's right in a scope. enough says whether some verbs are all that it expects.
@@ -82,19 +93,54 @@ func (all *rights) hold(scope *selector.Selector, enough func([]string) bool, h 
 // join keeps a right in place for a holder, which hears nothing until it listens.
 func (all *rights) join(u user, scope *selector.Selector, h *holder) *right {
 	key := keyOf(u, scope)
-	_, withdrawn := all.withdrawn.Get(key)
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	held := all.held[key]
-	if held == nil {
-		held = &right{key: key, user: u, scope: scope, may: permissions{}, holders: map[*holder]bool{}}
-		if c := h.claims; c.Standing != nil && c.Scope == key.scope && standing(h.stream.Node, scope) && !withdrawn {
-			held.may, held.standing = permissionsOf(c.Standing), true
+	if all.held[key] == nil {
+		all.mu.Unlock()
+		fresh := all.newRight(key, scope, h)
+		all.mu.Lock()
+		if all.held[key] == nil {
+			all.held[key] = fresh
+			all.scheduleFirst(fresh)
 		}
-		all.held[key] = held
 	}
+	held := all.held[key]
 	held.holders[h] = false
 	return held
+}
+
+// newRight has no verbs yet, unless it is a node's own and the grant's word will do. It may wait to see the node's pods.
+func (all *rights) newRight(key rightKey, scope *selector.Selector, h *holder) *right {
+	c, node := h.claims, h.stream.Node
+	r := &right{key: key, user: c.Caller.User, scope: scope, may: permissions{}, holders: map[*holder]bool{}}
+	if r.user.Name == NodeUser(node).Username && mayFollowPods(scope) {
+		r.node = node
+	}
+	_, withdrawn := all.withdrawn.Get(key)
+	if c.Standing == nil || c.Scope != key.scope || withdrawn {
+		return r
+	}
+	r.standing = standing(node, scope)
+	if r.node != "" && !r.standing && all.awaitNeed(h.stream.Context(), r) == needed {
+		r.neededAt = time.Now()
+	}
+	if r.standing || r.followsPods() {
+		r.may, r.unchecked = permissionsOf(c.Standing), true
+	}
+	return r
+}
+
+// awaitNeed has a fleet that reconnects wait for one list of the pods, in place of a review for each right.
+func (all *rights) awaitNeed(ctx context.Context, r *right) need {
+	now := needOf(r.node, r.scope, all.center.Peek)
+	if now != unseen || all.spare.Allow() {
+		return now
+	}
+	ctx, cancel := context.WithTimeout(ctx, podsWait)
+	defer cancel()
+	return needOf(r.node, r.scope, func(gvr schema.GroupVersionResource, namespace string) dynamiccontroller.Inspection {
+		return all.center.Await(ctx, gvr, namespace)
+	})
 }
 
 func (all *rights) listen(held *right, h *holder) []string {
@@ -119,8 +165,7 @@ func (all *rights) leave(held *right, h *holder) {
 
 // dropUnheld keeps a right that was taken on its grant's word until it has been checked. The caller holds mu.
 func (all *rights) dropUnheld(held *right) {
-	unchecked := held.standing && held.answeredAt.IsZero()
-	if len(held.holders) == 0 && !unchecked && all.held[held.key] == held {
+	if len(held.holders) == 0 && !held.unchecked && all.held[held.key] == held {
 		delete(all.held, held.key)
 	}
 }
@@ -142,11 +187,11 @@ func (all *rights) apply(key rightKey, answers answers, epoch int64) (verbs []st
 	if held == nil {
 		return nil, nil
 	}
-	before := held.may.verbs()
+	before, onItsWord := held.may.verbs(), held.atLeisure() && len(held.may) > 0
 	held.may = held.may.after(answers, held.scope)
 	verbs = held.may.verbs()
 	changed := !slices.Equal(before, verbs)
-	if held.standing && (changed || held.may.from(byRBAC)) {
+	if onItsWord && (changed || held.may.from(byRBAC)) {
 		all.withdrawn.Add(key, true)
 		held.standing = false
 	}
@@ -173,7 +218,7 @@ func (all *rights) longestUnanswered() (longest time.Duration) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for _, held := range all.held {
-		if !held.standing && !held.answeredAt.IsZero() {
+		if !held.atLeisure() && !held.answeredAt.IsZero() {
 			longest = max(longest, time.Since(held.answeredAt))
 		}
 	}

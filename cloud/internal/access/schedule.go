@@ -2,6 +2,7 @@ package access
 
 import (
 	"cmp"
+	"math/rand/v2"
 	"slices"
 	"time"
 )
@@ -10,6 +11,12 @@ const (
 	// RBAC's own changes are seen. Its rights are polled because an authorizer before it may start to deny them.
 	pollRBACEvery = 30 * time.Second
 	standingEvery = time.Hour
+	// The end of a pod is seen. Its node's rights are checked all the same, because another authorizer may start to deny them.
+	forPodsEvery = 12 * time.Hour
+	// So many rights that are not due are checked, each second and at once.
+	spareRate, spareBurst = 0.25, 64
+	// podsWait bounds the wait for a first list of the pods.
+	podsWait = 2 * time.Minute
 	// retryAfter follows a check that had no answer.
 	retryAfter = 2 * time.Second
 )
@@ -23,9 +30,27 @@ const (
 	forBeingANode
 )
 
+func (r *right) followsPods() bool { return !r.neededAt.IsZero() && !r.may.from(byRBAC) }
+
+// atLeisure says that the right is a node's own, and needs no poll.
+func (r *right) atLeisure() bool { return r.standing || r.followsPods() }
+
+func someTimeIn(period time.Duration) time.Duration { return rand.N(period) } //nolint:gosec // jitter
+
+// scheduleFirst spreads the checks of a fleet's rights over their period. It needs mu held.
+func (all *rights) scheduleFirst(r *right) {
+	switch {
+	case !r.unchecked || all.spare.Allow():
+	case r.standing:
+		r.dueAt = time.Now().Add(someTimeIn(standingEvery))
+	default:
+		r.dueAt = time.Now().Add(someTimeIn(forPodsEvery))
+	}
+}
+
 func (r *right) class() class {
 	switch {
-	case r.standing:
+	case r.atLeisure():
 		return forBeingANode
 	case r.may.from(byRBAC):
 		return fromRBAC
@@ -37,9 +62,10 @@ func (r *right) class() class {
 func (r *right) schedule(answers answers, outdated bool) {
 	now, pause := time.Now(), pollRBACEvery
 	unanswered := slices.ContainsFunc(r.may.verbs(), func(verb string) bool { return answers[verb].err != nil })
-	if !unanswered || r.answeredAt.IsZero() && !r.standing {
+	if !unanswered || r.answeredAt.IsZero() {
 		r.answeredAt = now
 	}
+	r.unchecked = r.unchecked && unanswered
 	switch {
 	case unanswered && r.class() == fromRBAC:
 		pause = retryAfter
@@ -47,6 +73,8 @@ func (r *right) schedule(answers answers, outdated bool) {
 		pause = pollEvery
 	case r.standing:
 		pause = standingEvery
+	case r.followsPods():
+		pause = forPodsEvery
 	case outdated && r.class() == fromRBAC:
 		pause = 0
 	case r.may.from(byOther):

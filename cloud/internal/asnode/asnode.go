@@ -23,8 +23,8 @@ const (
 	maxNodes = 16384
 	// retryAfter follows an attempt that failed, and replaceAfter a certificate that the apiserver has refused.
 	retryAfter, replaceAfter = 5 * time.Second, time.Minute
-	// impersonationFor is how long the apiserver's word counts that the cloud may impersonate a node.
-	impersonationFor = 10 * time.Minute
+	// impersonationFor is how long the apiserver's word counts that the cloud may impersonate a node, unless it refuses that first.
+	impersonationFor = 6 * time.Hour
 	// attemptTimeout leaves the signer time for a whole fleet that asks at once.
 	attemptTimeout = 10 * time.Minute
 )
@@ -99,7 +99,7 @@ func (n *Nodes) Transport(ctx context.Context, name string) (http.RoundTripper, 
 	return current.transport, nil
 }
 
-// Refused hears that the apiserver has not taken a transport's credential, as after its CA was replaced.
+// Refused hears that the apiserver has not taken a transport's credential, as after its CA was replaced. With nil, it has refused to let the cloud impersonate.
 func (n *Nodes) Refused(name string, transport http.RoundTripper) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -28,7 +28,9 @@ type entry struct {
 	key, uid, node string
 	labels         record.Labels
 	// fields has the values that field selectors read, as the resource's shape arranges them.
-	fields   []byte
+	fields []byte
+	// named is what a pod on a node names, or the claim of a PersistentVolume.
+	named    string
 	version  uint64
 	deletion *time.Time
 	digest   protocol.Digest
@@ -141,5 +143,5 @@ func (e *entry) heldBytes() int {
 	if e == nil {
 		return 0
 	}
-	return e.keptBytes() + len(e.labels) + len(e.fields) + e.split().Size()
+	return e.keptBytes() + len(e.labels) + len(e.fields) + len(e.named) + e.split().Size()
 }

@@ -188,7 +188,7 @@ func (h *CommonResourceEventHandler) apply(ctx context.Context, s *informer.Step
 func (h *CommonResourceEventHandler) entryOf(r *record.Record) *entry {
 	r, siting := h.confiner.site(r)
 	e := h.shape.entryOf(r)
-	e.siting = siting
+	e.siting, e.named = siting, namedIn(h.slot.collection.GVR.GroupResource(), r)
 	if e.split() != nil {
 		e.keep(r.JSON, formSet{wholeObjects: true, metadataOnly: true})
 	} else {

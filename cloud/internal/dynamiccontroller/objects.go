@@ -15,7 +15,7 @@ type objects struct {
 	// bytes is the size of all the objects' JSON, kept or not.
 	bytes atomic.Int64
 
-	// mu is for other goroutines, which may look into byKey.
+	// mu is for other goroutines, which may look into byKey and byNode.
 	mu    sync.RWMutex
 	byKey map[string]*entry
 }
@@ -53,6 +53,18 @@ func (o *objects) find(key string) *entry {
 	o.mu.RLock()
 	defer o.mu.RUnlock()
 	return o.byKey[key]
+}
+
+// anyOn may be called from any goroutine.
+func (o *objects) anyOn(node string, fits func(*entry) bool) bool {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	for e := range o.byNode[node] {
+		if fits(e) {
+			return true
+		}
+	}
+	return false
 }
 
 func (o *objects) selected(s *selector.Selector, m *selector.Matcher) []*entry {

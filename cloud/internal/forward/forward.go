@@ -127,7 +127,11 @@ func (f *Forwarder) forward(s *exchange.Stream, asked *protocol.Request, try sho
 		f.nodes.Refused(s.Node, via)
 	}
 	if asked.AsNode && response.StatusCode == http.StatusForbidden {
-		if body, err = blameCloud(body); err != nil {
+		body, err = blameCloud(body)
+		if asked.Kubelet && protocol.CloudForbidden.Is(err) {
+			f.nodes.Refused(s.Node, nil)
+		}
+		if err != nil {
 			return err
 		}
 	}

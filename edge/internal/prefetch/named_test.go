@@ -18,7 +18,7 @@ func TestPodNamesObjectsInEachOfItsPlaces(t *testing.T) {
 		got = append(got, scope.Namespace+" "+scope.Resource+" "+scope.Fields)
 	}
 	for resource, names := range map[string][]string{
-		"secrets": {"s1", "s2", "s3", "s4", "s5", "s6"}, "configmaps": {"c1", "c2", "c3", "c4"}, "resourceclaims": {"own", "made"}, volumeClaims: {"p", "till-scratch"},
+		"secrets": {"s1", "s2", "s3", "s4", "s5", "s6"}, "configmaps": {"c1", "c2", "c3", "c4"}, "resourceclaims": {"own", "made"}, "persistentvolumeclaims": {"p", "till-scratch"},
 	} {
 		for _, name := range names {
 			want = append(want, "shop "+resource+" metadata.name="+name)
