@@ -16,6 +16,8 @@ type update struct {
 	steps []*snapshot.Step
 	// bodies are new.
 	bodies []*record.Record
+	// patches is set if the steps are nothing else.
+	patches []store.Patch
 	// fresh means that next does not follow from the present, and whole that the disk must be written anew.
 	fresh, whole bool
 	// restored means that the cluster's history was replaced, and compared that the cloud has vouched for next.
@@ -65,7 +67,7 @@ func (r *Replica) commit(u *update, room Room) error {
 func (r *Replica) commitOf(u *update) *store.Commit {
 	stored, next := r.Disk.Record(), u.next
 	c := &store.Commit{
-		CurrentAt: u.currentAt, Whole: u.fresh || u.whole, Restored: u.restored, Bodies: u.bodies,
+		CurrentAt: u.currentAt, Whole: u.fresh || u.whole, Restored: u.restored, Bodies: u.bodies, Patches: u.patches,
 		Content: store.Content{
 			Scope: stored.Scope, Metadata: stored.Metadata, Resource: next.Resource, Version: next.Version, Digest: next.Digest, Objects: next.Len(), Bytes: next.Bytes,
 			Index: next.Memory, Quiet: next.Quiet(nil), Epoch: u.epoch, Rewound: max(u.rewound, stored.Rewound),

@@ -28,6 +28,8 @@ type events struct {
 	steps   []*snapshot.Step
 	bodies  []*record.Record
 	bytes   int
+	// patches has the steps that are a patch of one object against itself.
+	patches []store.Patch
 	// latest is the newest record of each key that has changed, or nil for a removal.
 	latest map[string]*record.Record
 	// objects is the same, as the index has it.
@@ -66,7 +68,11 @@ func (e *events) patch(p *protocol.Patch) error {
 	if err != nil || r.Digest.Check() != p.Check {
 		return divergence("a patch gives another object than the cloud's")
 	}
+	old := e.current(p.Key)
 	e.add(r)
+	if p.Sibling == "" && r.Key == p.Key {
+		e.patches = append(e.patches, store.Patch{Base: old.Digest, Result: e.current(p.Key), Delta: p.Delta})
+	}
 	return nil
 }
 
@@ -153,6 +159,9 @@ func (e *events) take() *update {
 		version = step.To
 	}
 	u := &update{next: present.Next(present.Resource, version, e.steps...), steps: e.steps, bodies: e.bodies}
+	if len(e.patches) == len(e.steps) {
+		u.patches = e.patches
+	}
 	*e = events{replica: e.replica, open: e.open}
 	if e.open != nil {
 		for _, removal := range e.open.Changes {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/metarelay/metarelay/internal/record"
+	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
 // retiredFor is how long a body stays on disk after its last view has let go of it, if there is room.
@@ -87,31 +88,36 @@ func (b *Bodies) Fit() { b.cache.fit() }
 
 // OnDisk says whether an object's body would be there after a restart.
 func (b *Bodies) OnDisk(o *Object) bool {
-	json, err := b.readDisk(o)
+	json, err := b.disk.deltas.resolve(o.Digest, b.readDisk)
 	return err == nil && json != nil
 }
 
 func (b *Bodies) read(o *Object) ([]byte, error) {
-	json, err := b.readDisk(o)
+	json, err := b.disk.deltas.resolve(o.Digest, b.readWhole)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrGone, err)
 	}
-	if json != nil {
-		return json, nil
-	}
-	// A body gets here before it leaves the disk.
-	if json, err = b.disk.openBody(b.retired.get(b.disk.bodyID(o.Digest)), o.Digest); err != nil {
+	if json == nil {
 		return nil, ErrGone
 	}
 	return json, nil
 }
 
-func (b *Bodies) readDisk(o *Object) (json []byte, err error) {
+// readWhole returns nil for a body that is not kept as such.
+func (b *Bodies) readWhole(d protocol.Digest) ([]byte, error) {
+	if json, err := b.readDisk(d); json != nil || err != nil {
+		return json, err
+	}
+	// A body gets here before it leaves the disk.
+	if json, err := b.disk.openBody(b.retired.get(b.disk.bodyID(d)), d); err == nil {
+		return json, nil
+	}
+	return nil, nil
+}
+
+func (b *Bodies) readDisk(d protocol.Digest) (json []byte, err error) {
 	err = b.disk.read(func(c *connection) error {
-		sealed, err := c.blob(selectBody, b.disk.bodyID(o.Digest))
-		if err == nil && sealed != nil {
-			json, err = b.disk.openBody(sealed, o.Digest)
-		}
+		json, err = b.disk.readBody(c, d)
 		return err
 	})
 	return json, err

@@ -49,6 +49,15 @@ func (c codec) openBody(sealed []byte, d protocol.Digest) ([]byte, error) {
 	return body, err
 }
 
+// readBody returns nil for one that the table lacks.
+func (c codec) readBody(from *connection, d protocol.Digest) ([]byte, error) {
+	sealed, err := from.blob(selectBody, c.bodyID(d))
+	if sealed == nil || err != nil {
+		return nil, err
+	}
+	return c.openBody(sealed, d)
+}
+
 // memberKey begins with a digest of the namespace, so that the members in one can be read without the others.
 func (c codec) memberKey(key string) []byte {
 	namespace, _ := splitKey(key)

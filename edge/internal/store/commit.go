@@ -22,6 +22,8 @@ type Commit struct {
 	Bodies []*record.Record
 	Put    []*Object
 	Delete []string
+	// Patches, if there are any, are all of the change once more, in its order.
+	Patches []Patch
 }
 
 func (c *Commit) apply(r *Record) {
@@ -80,7 +82,7 @@ func (v *View) Stage(fresh []*record.Record, borrowed []*Object) (staged []*Obje
 			staged = append(staged, ObjectOf(r))
 		}
 		for _, o := range borrowed {
-			has, err := t.hasBody(o)
+			has, err := t.ensureBody(o)
 			if err != nil {
 				return err
 			}
@@ -144,22 +146,31 @@ func (v *View) Commit(c *Commit) error {
 	d := v.views.disk
 	d.writing.Lock()
 	defer d.writing.Unlock()
-	before := v.Record()
+	if v.commitToJournal(c) {
+		v.views.bodies.remember(c.Bodies)
+		return nil
+	}
+	before, stamp := v.Record(), newStamp()
+	apply := func(r *Record) {
+		c.apply(r)
+		r.Stamp = stamp
+	}
 	wish := v.claimFor(sizeOf(c.Bodies))
 	wish.size, wish.members = c.Content.Bytes, int64(c.Content.Objects-before.Objects)
-	wish.excess = excessOf(&c.Content) - excessOf(&before.Content)
+	wish.excess = excessOf(&c.Content) - excessOf(&before.Content) - (before.Bytes - v.storedRecord().Bytes)
 	err := v.write(wish, func(t *tx) error {
 		if err := v.putMembers(t, c); err != nil {
 			return err
 		}
 		next := *v.Record()
-		c.apply(&next)
+		apply(&next)
 		return t.putRecord(v.id, &next)
 	})
 	if err != nil {
 		return err
 	}
-	v.edit(c.apply)
+	v.edit(apply)
+	v.caughtUp()
 	v.lost.Store(false)
 	v.views.space.count(&before.Content, -1)
 	v.views.space.count(&c.Content, 1)
@@ -171,10 +182,8 @@ func (v *View) putMembers(t *tx, c *Commit) error {
 	if v.lost.Load() && !c.Whole {
 		return ErrLost
 	}
-	if c.Whole {
-		if err := t.deleteMembers(v.id); err != nil {
-			return err
-		}
+	if err := v.prepareMembers(t, c); err != nil {
+		return err
 	}
 	unclaimed := sets.New[protocol.Digest]()
 	for _, r := range c.Bodies {
@@ -205,12 +214,27 @@ func (v *View) putMembers(t *tx, c *Commit) error {
 	return nil
 }
 
+// prepareMembers leaves the rows as the commit expects them, but for those that it replaces.
+func (v *View) prepareMembers(t *tx, c *Commit) error {
+	if c.Whole {
+		return t.deleteMembers(v.id)
+	}
+	if v.ahead == nil {
+		return nil
+	}
+	changed := sets.New(c.Delete...)
+	for _, o := range c.Put {
+		changed.Insert(o.Key)
+	}
+	return v.putAhead(t, changed.Has)
+}
+
 func (v *View) putMember(t *tx, o *Object, hasBody, isFirst bool) (err error) {
 	if !hasBody && v.staged > 0 {
 		hasBody, err = t.claim(v.id, o)
 	}
 	if !hasBody && err == nil {
-		hasBody, err = t.hasBody(o)
+		hasBody, err = t.ensureBody(o)
 	}
 	if err != nil {
 		return err

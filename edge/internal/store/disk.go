@@ -27,6 +27,7 @@ type disk struct {
 	committed         func()
 	commits, failures prometheus.Counter
 	health            health
+	deltas            *deltas
 	// rebuild replaces a damaged file. It is called with writing held.
 	rebuild func(cause error, urgent bool) error
 
@@ -35,6 +36,7 @@ type disk struct {
 	// unsynced says that the log has commits.
 	unsynced bool
 	closed   bool
+	journal  journal
 
 	swapping sync.RWMutex
 	file     *file // nil while it cannot be opened, and after close
@@ -94,7 +96,7 @@ func (d *disk) transact(statements func(*tx) error, urgent bool) error {
 	}
 	return d.use(func(c *connection) error {
 		before := *d.totals.Load()
-		t := &tx{connection: c, codec: d.codec, totals: before, now: d.now()}
+		t := &tx{connection: c, codec: d.codec, totals: before, deltas: d.deltas, now: d.now()}
 		err := c.transact(func() error {
 			if err := statements(t); err != nil || t.totals == before {
 				return err
@@ -143,6 +145,9 @@ func (d *disk) close() {
 	d.swapping.Lock()
 	defer d.swapping.Unlock()
 	d.closed = true
+	if err := d.journal.close(); err != nil {
+		klog.ErrorS(err, "Cannot sync the journal; a power cut may take its last commits")
+	}
 	d.closeFile()
 }
 

@@ -7,11 +7,14 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
+
+	"github.com/metarelay/metarelay/edge/internal/seal"
 )
 
 // prepareFile leaves a database of the present format and key, or none. One that it refuses is not touched.
 func (s *Store) prepareFile() error {
 	d := s.disk
+	s.lastKey = d.key
 	found, err := readHeader(d.path)
 	if corrupt(err) {
 		return s.discardFile(err)
@@ -33,6 +36,7 @@ func (s *Store) prepareFile() error {
 	if found.format == 0 || found.format == format && found.keyID == d.key.ID() {
 		return nil
 	}
+	s.lastKey = seal.Key{}
 	klog.InfoS("Converting the database", "from", found.format, "to", format, "encrypted", d.key.ID() != 0)
 	if err := convert(d.path, found, d.codec); err != nil {
 		return fmt.Errorf("it is unchanged, as it cannot be converted to format %d: %w", format, err)
@@ -73,6 +77,7 @@ func (s *Store) load(c *connection) error {
 	for id, r := range records {
 		s.Views.add(id, r)
 	}
+	s.openJournal()
 	if s.values, damage, err = readEntries(c, d.codec); err != nil {
 		return err
 	}

@@ -13,7 +13,7 @@ func (s *Store) rebuild(cause error, urgent bool) error {
 	views := s.Views.All()
 	for _, v := range views {
 		if v.Record().Version != 0 && !v.lost.Load() {
-			from.records[v.id] = v.Record()
+			from.records[v.id] = v.storedRecord()
 		}
 	}
 	var result *copied

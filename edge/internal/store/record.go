@@ -14,6 +14,8 @@ const maxMissed = 16
 type Record struct {
 	Content
 	Marks
+	// Stamp is new each time that the record is stored. The journal's entries name the one that they follow.
+	Stamp uint64 `json:"stamp,omitempty"`
 }
 
 // Content changes only in a commit.

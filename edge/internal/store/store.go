@@ -51,6 +51,8 @@ type Store struct {
 
 	// leftovers says that an earlier process has left loose bodies.
 	leftovers bool
+	// lastKey is the one that the earlier process had.
+	lastKey seal.Key
 }
 
 // Open opens the database. It makes, migrates or encrypts it if need be.
@@ -61,7 +63,7 @@ func Open(options Options) (*Store, error) {
 	d := &disk{
 		codec: codec{options.Key}, path: options.Path, logBytes: min(max(options.Budget/8, 64<<10), 4<<20), opened: time.Now(), committed: options.Committed,
 		commits: counter("commits", "Transactions committed."), failures: counter("failures", "Transactions that failed."),
-		health: health{failing: map[int64]error{}},
+		health: health{failing: map[int64]error{}}, deltas: newDeltas(options.Memory.Retired),
 	}
 	bodies := &Bodies{disk: d, cache: newCache(options.Memory), retired: newRetired(options.Memory.Retired)}
 	s := &Store{
@@ -77,6 +79,9 @@ func Open(options Options) (*Store, error) {
 	d.writing.Lock()
 	defer d.writing.Unlock()
 	_ = s.retireLeftovers() // Health reports it, and the upkeep tries again
+	if s.lastKey.ID() != d.key.ID() && d.journal.due() {
+		_ = s.fold() // likewise
+	}
 	return s, nil
 }
 
@@ -116,26 +121,39 @@ func (s *Store) Run(ctx context.Context) error {
 		if due {
 			s.Bodies.cache.age()
 		}
-		if s.syncWanted.Swap(false) || due || s.Health() != nil {
+		if s.syncWanted.Swap(false) || due || s.foldDue() || s.Health() != nil {
 			s.Upkeep(retiredFor)
 		}
 	}
 }
 
+func (s *Store) foldDue() bool {
+	s.disk.writing.Lock()
+	defer s.disk.writing.Unlock()
+	return s.disk.journal.due()
+}
+
 // SyncSoon makes what has been committed survive a power cut, without the usual wait.
 func (s *Store) SyncSoon() { s.syncWanted.Store(true) }
 
-// Upkeep repeats the writes that failed, erases the bodies that have been retired for so long, and syncs.
+// Upkeep repeats the writes that failed, folds the journal if that is due,
+// erases the bodies that have been retired for so long, and syncs. With 0, it leaves nothing that has been replaced.
 func (s *Store) Upkeep(retiredFor time.Duration) {
 	d := s.disk
 	once := func(step func() error) func() (bool, error) {
 		return func() (bool, error) { return false, step() }
 	}
+	fold := func() error {
+		if d.journal.due() || retiredFor == 0 && d.journal.size > 0 && d.journal.file != nil {
+			return s.fold()
+		}
+		return nil
+	}
 	var failure error
 	for _, step := range []func() (more bool, err error){
 		once(s.mend), once(s.flush), once(s.Views.deleteDropped), once(s.retireLeftovers),
 		// Syncing first keeps a long sweep from delaying it.
-		once(d.sync),
+		once(d.sync), once(fold), once(d.journal.sync),
 		func() (bool, error) { return s.Bodies.sweep(retiredFor) },
 		func() (bool, error) { return d.shrink(max(s.Views.space.budget/16, 128<<10)) },
 		once(d.sync),
@@ -170,6 +188,9 @@ func (s *Store) mend() error {
 		}
 		if err := d.reopen(func() error { return nil }); err != nil {
 			return err
+		}
+		if d.journal.file == nil {
+			d.journal.open(d.path + journalSuffix)
 		}
 	}
 	if damage := d.damage.Load(); damage != nil {

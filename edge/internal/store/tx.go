@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 
 	"github.com/metarelay/metarelay/internal/record"
+	"github.com/metarelay/metarelay/pkg/protocol"
+	"github.com/metarelay/metarelay/pkg/selector"
 )
 
 // totals counts the rows of bodies, and their JSON. A body counts at least what a member does.
@@ -18,6 +20,7 @@ type tx struct {
 	*connection
 	codec
 	totals totals
+	deltas *deltas
 	// now is the time since the store was opened, in nanoseconds.
 	now int64
 }
@@ -30,9 +33,17 @@ func (t *tx) putBody(r *record.Record) error {
 	return err
 }
 
-func (t *tx) hasBody(o *Object) (bool, error) {
+// ensureBody says whether the table has an object's body. It adds one that only the journal has.
+func (t *tx) ensureBody(o *Object) (bool, error) {
 	found, err := t.number("SELECT count(*) FROM bodies WHERE id = ?", t.bodyID(o.Digest))
-	return found > 0, err
+	if found > 0 || err != nil {
+		return found > 0, err
+	}
+	json, err := t.deltas.resolve(o.Digest, func(d protocol.Digest) ([]byte, error) { return t.readBody(t.connection, d) })
+	if json == nil || err != nil {
+		return false, err
+	}
+	return true, t.putBody(&record.Record{Object: selector.Object{JSON: json}, Digest: o.Digest})
 }
 
 func (t *tx) stage(view int64, o *Object) error {

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -29,6 +30,8 @@ type View struct {
 	record  atomic.Pointer[Record]
 	marking sync.Mutex
 	unsaved atomic.Bool
+	// ahead is nil unless the journal has commits of the view. It changes while marking and the disk's writing are held.
+	ahead *ahead
 
 	// lost says that its members did not survive a rebuild of the file.
 	lost    atomic.Bool
@@ -87,7 +90,7 @@ func (v *View) Part(namespace, name string, visit func(*Object) error) error {
 }
 
 func (v *View) scan(prefix []byte, visit func(*Object) error) error {
-	d := v.views.disk
+	d, patched := v.views.disk, v.aheadObjects()
 	for cursor := newMemberCursor(v.id, prefix); !cursor.done; {
 		var page []*Object
 		err := d.read(func(c *connection) (err error) {
@@ -101,7 +104,7 @@ func (v *View) scan(prefix []byte, visit func(*Object) error) error {
 			return ErrLost
 		}
 		for _, o := range page {
-			if err := visit(o); err != nil {
+			if err := visit(cmp.Or(patched[o.Key], o)); err != nil {
 				return err
 			}
 		}

@@ -24,6 +24,8 @@ type Views struct {
 
 	// undeleted are dropped views that are still on disk. The disk's writing guards it.
 	undeleted []int64
+	// aheadBytes is the JSON that only the journal has. The disk's writing guards it too.
+	aheadBytes int64
 }
 
 func readRecords(c *connection, with codec) (records map[int64]*Record, damage, err error) {
@@ -117,6 +119,10 @@ func (all *Views) Drop(views ...*View) {
 		all.mu.Unlock()
 		v.release(v.reserved)
 		v.Abandon()
+		v.caughtUp()
+		if all.disk.journal.size > 0 && v.journals() {
+			all.disk.journal.foldSoon()
+		}
 		all.space.count(&v.Record().Content, -1)
 		if v.Record().Version != 0 || v.staged > 0 {
 			all.undeleted = append(all.undeleted, v.id)
@@ -155,7 +161,10 @@ func (all *Views) SaveMarks(views ...*View) error {
 		if v.Record().Version != 0 && !v.dropped.Load() && v.unsaved.Swap(false) {
 			r := *v.Record()
 			r.reach(max(r.Version, r.Heard))
-			saved[v] = &r
+			if !v.saveToJournal(&r) {
+				r.Stamp = newStamp()
+				saved[v] = &r
+			}
 		}
 	}
 	if len(saved) == 0 {
@@ -166,6 +175,9 @@ func (all *Views) SaveMarks(views ...*View) error {
 			if v.lost.Load() {
 				continue
 			}
+			if err := v.putAhead(t, func(string) bool { return false }); err != nil {
+				return err
+			}
 			if err := t.putRecord(v.id, r); err != nil {
 				return err
 			}
@@ -175,9 +187,13 @@ func (all *Views) SaveMarks(views ...*View) error {
 	for v, r := range saved {
 		if err != nil {
 			v.unsaved.Store(true)
-		} else {
-			v.edit(func(now *Record) { now.reach(r.Version) })
+			continue
 		}
+		v.edit(func(now *Record) {
+			now.reach(r.Version)
+			now.Stamp = r.Stamp
+		})
+		v.caughtUp()
 	}
 	return err
 }

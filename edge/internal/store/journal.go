@@ -1,0 +1,155 @@
+package store
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"github.com/fxamacker/cbor/v2"
+
+	"github.com/metarelay/metarelay/edge/internal/seal"
+	"github.com/metarelay/metarelay/pkg/protocol"
+)
+
+const (
+	journalSuffix = ".changes"
+	// maxJournal bounds the file, with any disk budget.
+	maxJournal = 4 << 20
+	// foldAfter bounds how long an entry stays in it, and so how long the disk keeps what that has replaced.
+	foldAfter = time.Hour
+)
+
+var journalContext = []byte("journal")
+
+// journalEntry is a commit that the database lacks. It counts only for a view whose record has the stamp From.
+type journalEntry struct {
+	_        struct{} `cbor:",toarray"`
+	View     int64
+	From, To uint64
+	// Record, as JSON, takes the place of what follows. It comes with saved marks.
+	Record []byte
+
+	Version      uint64
+	Digest       protocol.Digest
+	Bytes, Index int64
+	Quiet        Quiet
+	CurrentAt    int64
+	Patches      []journalPatch
+}
+
+type journalPatch struct {
+	_    struct{} `cbor:",toarray"`
+	Base protocol.Digest
+	// Object is the encoded result.
+	Object, Delta []byte
+}
+
+// journal is a file to which small commits are appended. That dirties one page of the disk, where the
+// database would write the whole body and a dozen pages, twice. The disk's writing guards it.
+type journal struct {
+	// file is nil if it cannot be written.
+	file        *os.File
+	key         seal.Key
+	size, limit int64
+	// foldAt is when it is to be emptied, and zero while it is empty.
+	foldAt   time.Time
+	unsynced bool
+}
+
+// readJournal returns the entries up to the first that is not whole, and where that begins.
+func readJournal(path string, key seal.Key) (entries []*journalEntry, size int64) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, 0
+	}
+	defer file.Close()
+	rest, _ := io.ReadAll(io.LimitReader(file, maxJournal)) // what cannot be read is lost, as to a power cut
+	for {
+		length, n := binary.Uvarint(rest)
+		if n <= 0 || length > uint64(len(rest[n:])) {
+			return entries, size
+		}
+		plain, err := key.Open(rest[n:][:length], journalContext)
+		entry := &journalEntry{}
+		if err != nil || cbor.Unmarshal(plain, entry) != nil {
+			return entries, size
+		}
+		entries = append(entries, entry)
+		rest = rest[n:][length:]
+		size += int64(n) + int64(length) //nolint:gosec // it is within the file
+	}
+}
+
+// open takes up a file whose first bytes are whole entries. What an earlier process has left is folded at the first upkeep.
+func (j *journal) open(path string) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return
+	}
+	j.file = file
+	if info, err := file.Stat(); err != nil || info.Size() > 0 {
+		j.foldSoon()
+	} else {
+		_ = syncPath(dirOf(path)) // a power cut may then take more, but leaves a whole state
+	}
+}
+
+func (j *journal) foldSoon() { j.foldAt = time.Unix(1, 0) }
+
+func (j *journal) due() bool { return !j.foldAt.IsZero() && time.Now().After(j.foldAt) }
+
+// append says whether the entry is there. The next overwrites what a failure has left.
+func (j *journal) append(entry *journalEntry) bool {
+	plain, err := cbor.Marshal(entry)
+	if j.file == nil || err != nil {
+		return false
+	}
+	sealed := j.key.Seal(plain, journalContext)
+	framed := append(binary.AppendUvarint(nil, uint64(len(sealed))), sealed...)
+	if j.size+int64(len(framed)) > j.limit {
+		j.foldSoon()
+		return false
+	}
+	if _, err := j.file.WriteAt(framed, j.size); err != nil {
+		j.foldSoon()
+		return false
+	}
+	if j.foldAt.IsZero() {
+		j.foldAt = time.Now().Add(foldAfter)
+	}
+	j.size += int64(len(framed))
+	j.unsynced = true
+	return true
+}
+
+func (j *journal) sync() error {
+	if !j.unsynced {
+		return nil
+	}
+	err := j.file.Sync()
+	j.unsynced = err != nil
+	return err
+}
+
+// empty may be called only when the database has all that the entries say, and is synced.
+func (j *journal) empty() error {
+	if j.file == nil {
+		return errReadOnly
+	}
+	if err := j.file.Truncate(0); err != nil {
+		return err
+	}
+	j.size, j.foldAt, j.unsynced = 0, time.Time{}, true
+	return nil
+}
+
+func (j *journal) close() error {
+	if j.file == nil {
+		return nil
+	}
+	err := errors.Join(j.sync(), j.file.Close())
+	j.file, j.unsynced = nil, false
+	return err
+}
