@@ -129,7 +129,7 @@ func (v *View) saveToJournal(r *Record) bool {
 func (v *View) append(entry *journalEntry) bool {
 	d := v.views.disk
 	entry.View, entry.From, entry.To = v.id, v.Record().Stamp, newStamp()
-	if !d.journal.append(entry) {
+	if d.file == nil || d.file.readOnly || !d.journal.append(entry) {
 		return false
 	}
 	d.commits.Inc()

@@ -1,6 +1,9 @@
 package store
 
-import "errors"
+import (
+	"errors"
+	"os"
+)
 
 // openJournal puts the views where the journal has left them.
 func (s *Store) openJournal() {
@@ -11,9 +14,10 @@ func (s *Store) openJournal() {
 			v.replay(entry)
 		}
 	}
-	d.journal = journal{key: d.key, size: size, limit: min(d.logBytes, maxJournal)}
-	if !d.file.readOnly {
-		d.journal.open(d.path + journalSuffix)
+	d.journal = journal{path: d.path + journalSuffix, key: d.key, size: size, limit: min(d.logBytes, maxJournal)}
+	// Nothing tells how old it is.
+	if info, err := os.Stat(d.journal.path); err == nil && info.Size() > 0 {
+		d.journal.foldSoon()
 	}
 	// No entry may follow those that the next start cannot read.
 	if s.lastKey.ID() != d.key.ID() && size > 0 {

@@ -49,8 +49,10 @@ type journalPatch struct {
 // journal is a file to which small commits are appended. That dirties one page of the disk, where the
 // database would write the whole body and a dozen pages, twice. The disk's writing guards it.
 type journal struct {
-	// file is nil if it cannot be written.
+	path string
+	// file is nil until it is written.
 	file        *os.File
+	closed      bool
 	key         seal.Key
 	size, limit int64
 	// foldAt is when it is to be emptied, and zero while it is empty.
@@ -82,18 +84,17 @@ func readJournal(path string, key seal.Key) (entries []*journalEntry, size int64
 	}
 }
 
-// open takes up a file whose first bytes are whole entries. What an earlier process has left is folded at the first upkeep.
-func (j *journal) open(path string) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return
+func (j *journal) open() (err error) {
+	switch {
+	case j.closed:
+		return errClosed
+	case j.file != nil:
+		return nil
 	}
-	j.file = file
-	if info, err := file.Stat(); err != nil || info.Size() > 0 {
-		j.foldSoon()
-	} else {
-		_ = syncPath(dirOf(path)) // a power cut may then take more, but leaves a whole state
+	if j.file, err = os.OpenFile(j.path, os.O_RDWR|os.O_CREATE, 0o600); err == nil {
+		_ = syncPath(dirOf(j.path)) // a power cut may then take more, but leaves a whole state
 	}
+	return err
 }
 
 func (j *journal) foldSoon() { j.foldAt = time.Unix(1, 0) }
@@ -103,7 +104,7 @@ func (j *journal) due() bool { return !j.foldAt.IsZero() && time.Now().After(j.f
 // append says whether the entry is there. The next overwrites what a failure has left.
 func (j *journal) append(entry *journalEntry) bool {
 	plain, err := cbor.Marshal(entry)
-	if j.file == nil || err != nil {
+	if err != nil || j.open() != nil {
 		return false
 	}
 	sealed := j.key.Seal(plain, journalContext)
@@ -135,8 +136,8 @@ func (j *journal) sync() error {
 
 // empty may be called only when the database has all that the entries say, and is synced.
 func (j *journal) empty() error {
-	if j.file == nil {
-		return errReadOnly
+	if err := j.open(); err != nil {
+		return err
 	}
 	if err := j.file.Truncate(0); err != nil {
 		return err
@@ -146,6 +147,7 @@ func (j *journal) empty() error {
 }
 
 func (j *journal) close() error {
+	j.closed = true
 	if j.file == nil {
 		return nil
 	}

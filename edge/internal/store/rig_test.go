@@ -118,7 +118,7 @@ func compare(s *Store, v *View, want content) error {
 	count := 0
 	err := v.Members(func(o *Object) error {
 		count++
-		json, err := s.Bodies.readDisk(o.Digest)
+		json, err := s.disk.deltas.resolve(o.Digest, s.Bodies.readDisk)
 		if r := want[o.Key]; err == nil && (r == nil || *o != *ObjectOf(r) || !bytes.Equal(json, r.JSON)) {
 			return fmt.Errorf("the view has %+v with %.100q", o, json)
 		}

@@ -144,7 +144,7 @@ func (s *Store) Upkeep(retiredFor time.Duration) {
 		return func() (bool, error) { return false, step() }
 	}
 	fold := func() error {
-		if d.journal.due() || retiredFor == 0 && d.journal.size > 0 && d.journal.file != nil {
+		if d.journal.due() || retiredFor == 0 && d.journal.size > 0 {
 			return s.fold()
 		}
 		return nil
@@ -188,9 +188,6 @@ func (s *Store) mend() error {
 		}
 		if err := d.reopen(func() error { return nil }); err != nil {
 			return err
-		}
-		if d.journal.file == nil {
-			d.journal.open(d.path + journalSuffix)
 		}
 	}
 	if damage := d.damage.Load(); damage != nil {
