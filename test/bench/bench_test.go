@@ -58,8 +58,9 @@ func BenchmarkRelay(tb *testing.B) {
 		name string
 		run  func()
 	}{
-		{"updates", b.updates}, {"latency", b.latency}, {"pods", b.podList}, {"rejoin", b.rejoin}, {"burst", b.burst}, {"watchers", b.manyWatchers},
-		{"listeners", b.listeners}, {"fanout", b.fanOut}, {"fleet", b.fleet}, {"tenfold", b.tenfold}, {"large", b.large}, {"secrets", b.secrets}, {"idle", finishIdle},
+		{"updates", b.updates}, {"disk", b.diskWrites}, {"latency", b.latency}, {"pods", b.podList}, {"rejoin", b.rejoin}, {"names", b.reconnect}, {"outage", b.outage},
+		{"burst", b.burst}, {"watchers", b.manyWatchers}, {"listeners", b.listeners}, {"fanout", b.fanOut}, {"tenfold", b.tenfold},
+		{"large", b.large}, {"secrets", b.secrets}, {"idle", finishIdle}, {"kubelets", b.kubelets},
 	} {
 		if regexp.MustCompile(*only).MatchString(part.name) {
 			b.say("Measuring: " + part.name)
@@ -70,6 +71,11 @@ func BenchmarkRelay(tb *testing.B) {
 	if *chartFile != "" {
 		b.Must(os.WriteFile(*chartFile, []byte(chart(b.rows)), 0o600))
 	}
+}
+
+// apart returns a bench with a cluster of its own, which the caller must stop.
+func (b *bench) apart() *bench {
+	return &bench{Site: site.New(b.T, nil, b.Binaries), began: b.began, random: b.random}
 }
 
 // edge starts a node whose caller is the service account.
@@ -181,12 +187,25 @@ func (b *bench) expectNothingForwarded(edge *relay.Edge) {
 	b.Must(site.Expect(forwarded == 0, "%s has forwarded %v requests", edge.Name, forwarded))
 }
 
-// crossing is the bytes that cross a link for something, the last acknowledgements included.
-func crossing(link *faultlink.Link, do func()) float64 {
-	before := link.Bytes()
+// traffic is bytes on a link: all of the IP packets, and their TCP payload alone.
+type traffic struct{ ip, payload float64 }
+
+func trafficOf(link *faultlink.Link) traffic {
+	return traffic{float64(link.IPBytes()), float64(link.Bytes())}
+}
+
+func (t traffic) minus(other traffic) traffic {
+	return traffic{t.ip - other.ip, t.payload - other.payload}
+}
+
+func (t traffic) per(count float64) traffic { return traffic{t.ip / count, t.payload / count} }
+
+// crossing is what crosses a link for something, the last acknowledgements included.
+func crossing(link *faultlink.Link, do func()) traffic {
+	before := trafficOf(link)
 	do()
-	time.Sleep(200 * time.Millisecond)
-	return float64(link.Bytes() - before)
+	time.Sleep(250 * time.Millisecond)
+	return trafficOf(link).minus(before)
 }
 
 func (b *bench) ensurePods(count int) {

@@ -1,9 +1,9 @@
 package bench
 
 import (
+	"bytes"
 	"context"
 	"fmt"
-	"net/http"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -12,12 +12,12 @@ import (
 	"github.com/metarelay/metarelay/test/internal/api"
 	"github.com/metarelay/metarelay/test/internal/relay"
 	"github.com/metarelay/metarelay/test/internal/simnode"
-	"github.com/metarelay/metarelay/test/internal/site"
 	"github.com/metarelay/metarelay/test/internal/workload"
 )
 
 // member is a simulated node.
 type member struct {
+	name     string
 	identity *simnode.Identity
 	node     *simnode.Node
 	views    []*simnode.View
@@ -33,16 +33,28 @@ func each[T any](items []T, atOnce int, do func(int, T) error) error {
 	return all.Wait()
 }
 
-// enrol joins nodes and gets their grants at a replica of its own, so that the measured one keeps its default rate.
+var unthrottled = []string{"--kube-api-qps=100000", "--kube-api-burst=100000"}
+
+func memberName(prefix string, number int) string { return fmt.Sprint(prefix, "-", number) }
+
 func (b *bench) enrol(prefix string, count int, reviews func(name string) []*protocol.Review) []*member {
-	ctx, desk := b.T.Context(), b.Cloud("--kube-api-qps=100000", "--kube-api-burst=100000")
+	return b.enrolFrom(prefix, 0, count, reviews)
+}
+
+// enrolFrom joins nodes and gets their grants at a replica of its own, so that the measured one keeps its default rate.
+func (b *bench) enrolFrom(prefix string, first, count int, reviews func(name string) []*protocol.Review) []*member {
+	ctx, desk := b.T.Context(), b.Cloud(unthrottled...)
 	defer desk.Kill()
 	token, err := desk.Command(ctx, "token", "create")
 	b.Must(err)
-	b.Until("the token to be known", func() bool { _, err := simnode.Join(ctx, desk.Address, token, prefix); return err == nil })
+	b.Until("the token to be known", func() bool {
+		_, err := simnode.Join(ctx, desk.Address, token, memberName(prefix+"-probe", first))
+		return err == nil
+	})
 	members := make([]*member, count)
 	b.Must(each(members, 16, func(i int, _ *member) (err error) {
-		m, name := &member{}, fmt.Sprint(prefix, "-", i)
+		name := memberName(prefix, first+i)
+		m := &member{name: name}
 		if m.identity, err = simnode.Join(ctx, desk.Address, token, name); err != nil {
 			return err
 		}
@@ -56,7 +68,8 @@ func (b *bench) enrol(prefix string, count int, reviews func(name string) []*pro
 			if err != nil || verdict.Grant == nil {
 				return fmt.Errorf("no grant for %v: %w", review.Scope, err)
 			}
-			m.views, m.holds = append(m.views, &simnode.View{Scope: review.Scope, Grant: verdict.Grant}), append(m.holds, &protocol.Hold{Grant: verdict.Grant, Verbs: verdict.Verbs})
+			m.views = append(m.views, &simnode.View{Scope: review.Scope, Grant: verdict.Grant, Patient: true})
+			m.holds = append(m.holds, &protocol.Hold{Grant: verdict.Grant, Verbs: verdict.Verbs})
 		}
 		members[i] = m
 		return nil
@@ -78,10 +91,7 @@ func (m *member) connect(ctx context.Context, cloud *relay.Cloud) (err error) {
 		return err
 	}
 	m.node.Open(protocol.Encode(&protocol.Discover{}), func(stream uint64, _ protocol.Encoded) { m.node.Send(stream, &protocol.Cancel{}) })
-	for _, hold := range m.holds {
-		m.node.Open(protocol.Encode(hold), func(uint64, protocol.Encoded) {})
-	}
-	return each(m.views, 16, func(_ int, view *simnode.View) error { return m.node.Subscribe(ctx, view) })
+	return m.node.Resume(ctx, m.views, m.holds)
 }
 
 func (b *bench) connect(members []*member, cloud *relay.Cloud, atOnce int) {
@@ -159,10 +169,15 @@ func (b *bench) fanOut() {
 	members := b.enrol("fanout", nodes, func(string) []*protocol.Review {
 		return []*protocol.Review{b.as(protocol.Scope{Resource: "podtemplates", Namespace: b.Namespace})}
 	})
-	cloud := b.Cloud("--controllers=*,-node-status")
+	cloud := b.Cloud()
 	defer cloud.Kill()
 	b.connect(members, cloud, 16)
 	defer disconnect(members)
+	// The records of the connections are no part of an event's cost.
+	b.Until("the nodes' status to be written", func() bool {
+		leases := b.Get(b.Cluster, "/apis/coordination.k8s.io/v1/namespaces/"+b.SystemNamespace()+"/leases")
+		return bytes.Count(leases.Body, []byte(`\"fanout-`)) >= nodes && cloud.CPUDuring(func() { time.Sleep(time.Second) }) < 50*time.Millisecond
+	})
 	used := cloud.CPUDuring(func() {
 		write(func(n int) {
 			for _, m := range members {
@@ -174,54 +189,4 @@ func (b *bench) fanOut() {
 	})
 	perEvent := func(d time.Duration) string { return fmt.Sprintf("%.1f µs", float64(d.Microseconds())/nodes/events) }
 	b.report(row{"Cloud CPU a delivered event, 1,000 nodes", perEvent(used), perEvent(baseline) + " in the apiserver", "below the apiserver's", float64(baseline) / float64(used)})
-}
-
-func (b *bench) fleet() {
-	const nodes, space, qps = 5000, "fleet", 200
-	b.Create("/api/v1/namespaces", `{"metadata":{"name":%q}}`, space)
-	b.CreateMany("/api/v1/namespaces/"+space+"/services", 20, func(i int) string { return workload.Service(b.random, i) })
-	members := b.enrol(space, nodes, func(name string) []*protocol.Review {
-		return []*protocol.Review{
-			b.as(protocol.Scope{Resource: "services", Namespace: space}), b.as(protocol.Scope{Resource: "configmaps", Namespace: space}),
-			b.as(protocol.Scope{Group: "discovery.k8s.io", Resource: "endpointslices", Namespace: space}),
-			{AsNode: true, Verb: "list", Scope: protocol.Scope{Version: "v1", Resource: "pods", Fields: "spec.nodeName=" + name}},
-			{AsNode: true, Verb: "list", Scope: protocol.Scope{Version: "v1", Resource: "nodes", Fields: "metadata.name=" + name}},
-		}
-	})
-	b.cloud.Kill()
-	defer b.Start(b.cloud.Process)
-	watches := func() float64 {
-		return b.Metric(b.Cluster, "apiserver_longrunning_requests", `resource="endpointslices"`, `verb="WATCH"`)
-	}
-	cloud := b.Cloud()
-	defer cloud.Kill()
-	watching := watches()
-	b.connect(members[:1], cloud, 1)
-	before := cloud.ResidentMiB()
-	b.connect(members[1:], cloud, 16)
-	time.Sleep(5 * time.Second)
-	perNode, watching := (cloud.ResidentMiB()-before)*1024/nodes, watches()-watching
-	b.report(row{"Cloud memory, 5,000 nodes with five views each", fmt.Sprintf("%.0f KiB a node; %.0f apiserver watch a resource", perNode, watching), "5,000 watches a resource",
-		"150 KiB, one watch", min(150/perNode, map[bool]float64{true: 100, false: 0.5}[watching == 1])})
-
-	cloud.Kill()
-	disconnect(members)
-	b.DoMany(5, http.MethodPost, func(i int) (string, string) {
-		return "/api/v1/namespaces/" + space + "/services", workload.Service(b.random, 20+i)
-	})
-	calls := func() float64 { return b.Metric(b.Cluster, "apiserver_request_total") }
-	called := calls()
-	took := timed(func() {
-		b.Start(cloud.Process)
-		b.connect(members, cloud, nodes)
-	})
-	called = calls() - called
-	defer disconnect(members)
-	time.Sleep(protocol.SilenceLimit + time.Second)
-	b.Must(each(members, 1, func(i int, m *member) error {
-		return site.Expect(m.node.Connected(), "node %d missed its heartbeats", i)
-	}))
-	b.report(row{"All 5,000 reconnect at once, to a restarted cloud",
-		fmt.Sprintf("%.1f s; no link lost; peak %.0f MiB; %.0f apiserver calls", took.Seconds(), cloud.PeakMiB(), called), "",
-		fmt.Sprintf("60 s; %d calls a second after a burst of %d", qps, 2*qps), min(60/took.Seconds(), (qps*took.Seconds()+2*qps)/called)})
 }

@@ -26,9 +26,11 @@ func (r row) verdict() string {
 	return "MISSED"
 }
 
-func (b *bench) report(r row) {
-	b.rows = append(b.rows, r)
-	fmt.Printf("    %s: %s  (baseline: %s; target: %s) %s\n", r.work, r.relay, r.baseline, r.target, r.verdict())
+func (b *bench) report(rows ...row) {
+	b.rows = append(b.rows, rows...)
+	for _, r := range rows {
+		fmt.Printf("    %s: %s  (baseline: %s; target: %s) %s\n", r.work, r.relay, r.baseline, r.target, r.verdict())
+	}
 }
 
 func (b *bench) say(what string) { fmt.Printf("[%4.0fs] %s\n", time.Since(b.began).Seconds(), what) }

@@ -16,7 +16,7 @@ var secretsMB = flag.Int("secrets", 1000, "megabytes of Secrets in the cluster o
 // secrets has a cluster of its own, most of which no node wants.
 func (b *bench) secrets() {
 	const nodes, each, size, targetMiB = 100, 5, 100_000, 150
-	own := &bench{Site: site.New(b.T, nil, b.Binaries), began: b.began, random: b.random}
+	own := b.apart()
 	defer own.Plane.Stop()
 	account := own.Account("agent")
 	own.token = account.Token

@@ -16,13 +16,12 @@ func (b *bench) latency() {
 	edge.Args[0] = "--cloud=" + b.cloud.Address
 	b.Start(edge.Process)
 	defer edge.Kill()
-	// Each side has an object of its own, so that neither pays for the other's watcher.
+	// Each side has a Secret of its own, so that neither pays for the other's watcher.
 	names, watchers, samples := []string{"direct", "relayed"}, []*counter{}, make([][]time.Duration, 2)
 	for i, c := range []api.Client{api.New(b.Cluster.URL, b.token), edge.API.As(b.token)} {
-		resource := []string{"secrets", "configmaps"}[i]
-		names[i] = b.Path(resource + "/latency")
-		b.Create(b.Path(resource), `{"metadata":{"name":"latency"},"data":{"text":%q}}`, workload.Noise(b.random, 1000))
-		watchers = append(watchers, b.count(c, b.Path(resource)))
+		b.Create(b.Path("secrets"), `{"metadata":{"name":%q},"data":{"text":%q}}`, names[i], workload.Noise(b.random, 1000))
+		watchers = append(watchers, b.count(c, b.Path("secrets")+"?fieldSelector=metadata.name%3D"+names[i]))
+		names[i] = b.Path("secrets/" + names[i])
 	}
 	for round := range 2000 {
 		i, began := round%2, time.Now()

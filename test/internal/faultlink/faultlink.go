@@ -28,10 +28,12 @@ type Conditions struct {
 // Link is a running proxy.
 type Link struct {
 	// Address is where nodes connect.
-	Address     string
-	listener    net.Listener
-	dial        Dial
-	bytes       atomic.Int64
+	Address  string
+	listener net.Listener
+	dial     Dial
+	bytes    atomic.Int64
+	// packets counts those of the connections that are closed.
+	packets     atomic.Int64
 	connections atomic.Int64
 	conditions  atomic.Pointer[Conditions]
 	running     sync.WaitGroup
@@ -43,6 +45,7 @@ type Link struct {
 
 type connection struct {
 	node, cloud net.Conn
+	link        *Link
 	dead        atomic.Bool
 	closed      chan struct{}
 	once        sync.Once
@@ -50,6 +53,7 @@ type connection struct {
 
 func (c *connection) close() {
 	c.once.Do(func() {
+		c.link.packets.Add(packetsOf(c.node))
 		close(c.closed)
 		_, _ = c.node.Close(), c.cloud.Close()
 	})
@@ -60,7 +64,7 @@ type Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
 // Start proxies to a target.
 func Start(target string) (*Link, error) {
-	listener, err := (&net.ListenConfig{}).Listen(context.Background(), "tcp", "127.0.0.1:0")
+	listener, err := (&net.ListenConfig{Control: limitSegments}).Listen(context.Background(), "tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
@@ -130,6 +134,14 @@ func (l *Link) Retarget(target string) {
 // Bytes counts what has crossed in both directions, TLS included.
 func (l *Link) Bytes() int64 { return l.bytes.Load() }
 
+// IPBytes adds the headers of the packets between the node and the proxy, acknowledgements included. Only Linux tells of those.
+func (l *Link) IPBytes() int64 {
+	const headers = 52
+	packets := l.packets.Load()
+	l.each(func(c *connection) { packets += packetsOf(c.node) })
+	return l.Bytes() + headers*packets
+}
+
 // Connections counts the attempts to connect.
 func (l *Link) Connections() int64 { return l.connections.Load() }
 
@@ -145,7 +157,7 @@ func (l *Link) serve(node net.Conn) {
 	if err != nil {
 		return
 	}
-	c := &connection{node: node, cloud: cloud, closed: make(chan struct{})}
+	c := &connection{node: node, cloud: cloud, link: l, closed: make(chan struct{})}
 	l.mu.Lock()
 	l.open[c] = struct{}{}
 	l.mu.Unlock()

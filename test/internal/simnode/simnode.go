@@ -23,6 +23,8 @@ import (
 	"github.com/metarelay/metarelay/test/internal/api"
 )
 
+var errDown = errors.New("the link is down")
+
 // Identity is a node's certificate.
 type Identity struct{ tls.Certificate }
 
@@ -75,12 +77,14 @@ type Node struct {
 
 // Dial connects. ctx bounds only the handshake.
 func (id *Identity) Dial(ctx context.Context, cloud string) (*Node, error) {
-	ws, _, err := websocket.Dial(ctx, "wss://"+cloud+protocol.LinkPath, &websocket.DialOptions{HTTPClient: id.Client(), Subprotocols: []string{protocol.Subprotocol}}) //nolint:bodyclose // Dial closes it
+	ws, _, err := websocket.Dial(ctx, "wss://"+cloud+protocol.LinkPath, &websocket.DialOptions{ //nolint:bodyclose // Dial closes it
+		HTTPClient: id.Client(), Subprotocols: []string{protocol.Subprotocol}, HTTPHeader: http.Header{protocol.FeaturesHeader: {protocol.FeatureRepeats}},
+	})
 	if err != nil {
 		return nil, err
 	}
 	n := &Node{done: make(chan struct{}), streams: map[uint64]func(protocol.Encoded){}, last: protocol.NoticeStream}
-	n.conn = link.New(ws, link.Options{ReceiveLimit: protocol.MaxDownstream, SendLimit: protocol.MaxDownstream, Receive: n.receive})
+	n.conn = link.New(ws, link.Options{ReceiveLimit: protocol.MaxDownstream, SendLimit: protocol.MaxDownstream, Receive: n.receive, TakesRepeats: true})
 	ctx, n.stop = context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
 		defer close(n.done)
@@ -115,14 +119,19 @@ func (n *Node) receive(stream uint64, frame protocol.Encoded) error {
 	return nil
 }
 
-// Open opens a stream with any bytes. handle gets its frames, each valid during the call.
+// Open opens a stream with any bytes. handle gets its frames.
 func (n *Node) Open(opening protocol.Encoded, handle func(stream uint64, frame protocol.Encoded)) uint64 {
+	stream := n.add(handle)
+	n.conn.Send(stream, opening, nil)
+	return stream
+}
+
+func (n *Node) add(handle func(stream uint64, frame protocol.Encoded)) uint64 {
 	n.mu.Lock()
+	defer n.mu.Unlock()
 	n.last++
 	stream := n.last
 	n.streams[stream] = func(frame protocol.Encoded) { handle(stream, frame) }
-	n.mu.Unlock()
-	n.conn.Send(stream, opening, nil)
 	return stream
 }
 
@@ -152,7 +161,7 @@ func (n *Node) await(ctx context.Context, ended <-chan error) error {
 	case err := <-ended:
 		return err
 	case <-n.done:
-		return errors.New("the link is down")
+		return errDown
 	case <-ctx.Done():
 		return ctx.Err()
 	}

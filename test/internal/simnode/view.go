@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/metarelay/metarelay/internal/resume"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -12,6 +13,8 @@ import (
 type View struct {
 	Scope protocol.Scope
 	Grant []byte
+	// Patient has it wait through the cloud's troubles, as an edge does.
+	Patient bool
 
 	mu       sync.Mutex
 	live     protocol.Live
@@ -22,20 +25,47 @@ type View struct {
 
 // Subscribe waits until the view is live.
 func (n *Node) Subscribe(ctx context.Context, v *View) error {
-	v.mu.Lock()
-	request := &protocol.Subscribe{Scope: v.Scope, Grant: v.Grant, Version: v.live.Version, Digest: v.live.Digest, Resource: v.resource}
-	v.refusal = nil
-	v.mu.Unlock()
 	settled := make(chan error, 1)
-	n.Open(protocol.Encode(request), func(_ uint64, encoded protocol.Encoded) {
-		if settles, err := v.take(encoded); settles {
-			select {
-			case settled <- err:
-			default:
-			}
-		}
-	})
+	n.Open(protocol.Encode(v.request()), v.handler(settled))
 	return n.await(ctx, settled)
+}
+
+// Resume opens views and holds in one frame, as an edge does on each connection, and waits until the views are live.
+func (n *Node) Resume(ctx context.Context, views []*View, holds []*protocol.Hold) error {
+	var openings []resume.Opening
+	settled := make(chan error, len(views))
+	for _, v := range views {
+		openings = append(openings, resume.Opening{Stream: n.add(v.handler(settled)), Frame: v.request()})
+	}
+	ignore := func(uint64, protocol.Encoded) {}
+	for _, hold := range holds {
+		openings = append(openings, resume.Opening{Stream: n.add(ignore), Frame: hold})
+	}
+	n.Open(protocol.Encode(resume.Pack(openings)), ignore)
+	for range views {
+		if err := n.await(ctx, settled); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v *View) request() *protocol.Subscribe {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.refusal = nil
+	return &protocol.Subscribe{Scope: v.Scope, Grant: v.Grant, Version: v.live.Version, Digest: v.live.Digest, Resource: v.resource, Patient: v.Patient}
+}
+
+// handler tells once that the view is live, or why not.
+func (v *View) handler(settled chan<- error) func(uint64, protocol.Encoded) {
+	var told bool
+	return func(_ uint64, encoded protocol.Encoded) {
+		if settles, err := v.take(encoded); settles && !told {
+			told = true
+			settled <- err
+		}
+	}
 }
 
 var chunkTag = protocol.Encode(&protocol.Chunk{})[0]
@@ -55,6 +85,9 @@ func (v *View) take(encoded protocol.Encoded) (settles bool, err error) {
 	case *protocol.Put, *protocol.Patch, *protocol.Remove:
 		v.changes++
 	case *protocol.Live:
+		if f.Same {
+			f.Digest = v.live.Digest
+		}
 		v.live = *f
 		return true, nil
 	case *protocol.Refusal:

@@ -3,6 +3,7 @@ package workload
 import (
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"strings"
 )
 
@@ -42,6 +43,14 @@ func Pod(random *rand.Rand, i int) string {
 	"resources":{"requests":{"cpu":"100m","memory":"128Mi"},"limits":{"memory":"256Mi"}},
 	"readinessProbe":{"httpGet":{"path":"/ready","port":8080}}}]}}`,
 		app, hash, Word(random, 5)+fmt.Sprint(i), uid(random), uid(shared), random.IntN(200), shared.IntN(40), Word(random, 12))
+}
+
+var podPlace = regexp.MustCompile(`(?s)^\{"metadata":\{"name":"[^"]*"(.*"spec":\{)"nodeName":"[^"]*"`)
+
+// MountingPod is Pod on a node, with a Secret and a ConfigMap of its own name for volumes.
+func MountingPod(random *rand.Rand, name, node string) string {
+	return podPlace.ReplaceAllString(Pod(random, random.IntN(2000)), fmt.Sprintf(`{"metadata":{"name":%q${1}"nodeName":%q,
+	"volumes":[{"name":"key","secret":{"secretName":%[1]q}},{"name":"settings","configMap":{"name":%[1]q}}]`, name, node))
 }
 
 // Service returns a Service with a random name.
