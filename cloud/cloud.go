@@ -141,7 +141,8 @@ func (r *replica) assemble() (err error) {
 	streams := exchange.New(toHub.Send, all.serve, refused)
 	permissions := rights.NewMonitor(r.kube, r.needs())
 	r.hub = hub.New(hub.Options{
-		Authority: r.authority, Controller: toController, Office: r.office, Greeting: r.notices, Able: permissions.Essential, Refused: refused, Registry: r.registry,
+		Authority: r.authority, Controller: toController, Office: r.office, Greeting: r.notices,
+		Signature: all.reviewer.Signature, Able: permissions.Essential, Refused: refused, Registry: r.registry,
 	})
 	r.addControllers()
 	election := leader.Election{Timing: r.timing(), Leases: r.kube.Leases, Namespace: r.SystemNamespace, Identity: r.name}

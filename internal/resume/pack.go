@@ -4,18 +4,29 @@ package resume
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"slices"
 
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
-// grantHead is how much of a grant's start is taken to be unlike any other's.
-const grantHead = 16
+// signatureSize is how much of a grant's start is the cloud's signature of the rest.
+const signatureSize = 16
 
 // Opening is the first frame of a stream: a Subscribe or a Hold.
 type Opening struct {
 	Stream uint64
 	Frame  protocol.Frame
+	// Size is about that of the frame on its own.
+	Size int
+}
+
+// signatures has, for each pattern's index, those of its grants.
+type signatures map[uint32][]byte
+
+func (all signatures) sum(pattern uint32) []byte {
+	sum := sha256.Sum256(all[pattern])
+	return sum[:signatureSize]
 }
 
 type entry struct {
@@ -51,11 +62,14 @@ func pair(openings []Opening) []*entry {
 	return entries
 }
 
-// Pack loses nothing but the second half of each digest, and says so with Abridged.
+// Pack leaves out what the cloud can make again, and the second half of each digest.
 func Pack(openings []Opening) *protocol.Resume {
-	p := packer{Resume: &protocol.Resume{}, patterns: map[string]uint32{}}
+	p := packer{Resume: &protocol.Resume{}, patterns: map[string]uint32{}, signatures: signatures{}}
 	for _, e := range pair(slices.SortedFunc(slices.Values(openings), func(a, b Opening) int { return cmp.Compare(a.Stream, b.Stream) })) {
 		p.add(e)
+	}
+	for index := range p.signatures {
+		p.Patterns[index].Signatures = p.signatures.sum(index)
 	}
 	return p.Resume
 }
@@ -72,8 +86,9 @@ func step(counter *uint64, to uint64) int64 {
 
 type packer struct {
 	*protocol.Resume
-	last     counters
-	patterns map[string]uint32
+	last       counters
+	patterns   map[string]uint32
+	signatures signatures
 }
 
 func (p *packer) add(e *entry) {
@@ -90,9 +105,13 @@ func (p *packer) add(e *entry) {
 		p.Fields = append(p.Fields, s.Scope.Fields)
 		p.Hashes = append(p.Hashes, s.Digest.Hash())
 		pattern.Subscribe = blank(*s)
-		pattern.Grant, pattern.GrantTail = p.cutGrant(s.Grant, s.Scope.Fields)
+		pattern.Grant, pattern.GrantTail = cutGrant(s.Grant, s.Scope.Fields)
 	}
-	p.Entries = append(p.Entries, p.indexOf(pattern))
+	index := p.indexOf(pattern)
+	p.Entries = append(p.Entries, index)
+	if len(pattern.GrantTail) > 0 {
+		p.signatures[index] = append(p.signatures[index], e.subscribe.Grant[:signatureSize]...)
+	}
 }
 
 func blank(s protocol.Subscribe) *protocol.Subscribe {
@@ -102,15 +121,14 @@ func blank(s protocol.Subscribe) *protocol.Subscribe {
 }
 
 // cutGrant leaves of a grant for one name what it has in common with those for other names.
-func (p *packer) cutGrant(grant []byte, fields string) (start, tail []byte) {
-	if fields == "" || len(grant) < grantHead {
+func cutGrant(grant []byte, fields string) (start, tail []byte) {
+	if fields == "" || len(grant) < signatureSize {
 		return grant, nil
 	}
-	start, tail, found := bytes.Cut(grant[grantHead:], []byte(fields))
+	start, tail, found := bytes.Cut(grant[signatureSize:], []byte(fields))
 	if !found || len(tail) == 0 {
 		return grant, nil
 	}
-	p.GrantHeads = append(p.GrantHeads, grant[:grantHead]...)
 	return start, tail
 }
 

@@ -1,7 +1,9 @@
 package resume
 
 import (
+	"bytes"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -12,12 +14,18 @@ import (
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
+func sign(body []byte) []byte {
+	sum := sha256.Sum256(body)
+	return sum[:signatureSize]
+}
+
 func named(name string) (*protocol.Subscribe, *protocol.Hold) {
-	fields, mac := "metadata.name="+name, sha256.Sum256([]byte(name))
-	grant := slices.Concat(mac[:grantHead], []byte("a user, their groups and a resource"), []byte{byte(len(fields))}, []byte(fields), []byte("verbs"))
+	fields := "metadata.name=" + name
+	body := slices.Concat([]byte("a user, their groups and a resource"), []byte{byte(len(fields))}, []byte(fields), []byte("verbs"))
+	grant := slices.Concat(sign(body), body)
 	subscribe := &protocol.Subscribe{
 		Scope: protocol.Scope{Version: "v1", Resource: "secrets", Namespace: "shop", Fields: fields},
-		Grant: grant, Version: 1000, Floor: 2000, Digest: protocol.DigestOf(mac[:]), Patient: true,
+		Grant: grant, Version: 1000, Floor: 2000, Digest: protocol.DigestOf(body), Patient: true,
 	}
 	return subscribe, &protocol.Hold{Grant: grant, Verbs: []string{"get", "list", "watch"}}
 }
@@ -29,8 +37,12 @@ func unpacked(t rapid.TB, encoded protocol.Encoded) map[uint64]protocol.Frame {
 	}
 	got := map[uint64]protocol.Frame{}
 	resumed, _ := frame.(*protocol.Resume)
-	if err := Unpack(resumed, func(o Opening) error { got[o.Stream] = o.Frame; return nil }); err != nil {
+	openings, err := Unpack(resumed, sign)
+	if err != nil {
 		t.Fatal(err)
+	}
+	for _, o := range openings {
+		got[o.Stream] = o.Frame
 	}
 	return got
 }
@@ -42,14 +54,16 @@ func TestOpeningsArriveWithOnlyTheirDigestsAbridged(t *testing.T) {
 		for _, stream := range rapid.SliceOfDistinct(rapid.Uint64(), rapid.ID).Draw(t, "streams") {
 			subscribe, hold := named(rapid.StringMatching("[ab]{0,2}").Draw(t, "name"))
 			if rapid.Bool().Draw(t, "holds") {
-				openings, want[stream] = append(openings, Opening{stream, hold}), hold
+				openings, want[stream] = append(openings, Opening{Stream: stream, Frame: hold}), hold
 				continue
 			}
 			subscribe.Version, subscribe.Floor, subscribe.Metadata = rapid.Uint64().Draw(t, "version"), rapid.Uint64().Draw(t, "floor"), rapid.Bool().Draw(t, "metadata")
-			subscribe.Grant = subscribe.Grant[:rapid.IntRange(1, len(subscribe.Grant)).Draw(t, "grant")]
+			if rapid.Bool().Draw(t, "wider grant") {
+				subscribe.Scope.Fields += ",type=Opaque"
+			}
 			abridged := *subscribe
 			abridged.Digest[1], abridged.Abridged = 0, true
-			openings, want[stream] = append(openings, Opening{stream, subscribe}), &abridged
+			openings, want[stream] = append(openings, Opening{Stream: stream, Frame: subscribe}), &abridged
 		}
 		if got := unpacked(t, protocol.Encode(Pack(openings))); !reflect.DeepEqual(got, want) {
 			t.Fatalf("got %v, want %v", got, want)
@@ -57,14 +71,14 @@ func TestOpeningsArriveWithOnlyTheirDigestsAbridged(t *testing.T) {
 	})
 }
 
-func TestNameCostsItsSignatureAndHalfItsDigest(t *testing.T) {
+func TestNameCostsLittleMoreThanHalfItsDigest(t *testing.T) {
 	const names = 512
 	var openings []Opening
 	for i := range uint64(names) {
 		subscribe, hold := named(fmt.Sprint("secret-", i))
-		openings = append(openings, Opening{2 + i, subscribe}, Opening{2 + names + i*37%names, hold})
+		openings = append(openings, Opening{Stream: 2 + i, Frame: subscribe}, Opening{Stream: 2 + names + i*37%names, Frame: hold})
 	}
-	if each := len(protocol.Encode(Pack(openings))) / names; each > 30 {
+	if each := len(protocol.Encode(Pack(openings))) / names; each > 14 {
 		t.Errorf("each takes %d bytes", each)
 	}
 }
@@ -75,12 +89,40 @@ func TestShortColumnsAreRefused(t *testing.T) {
 		"patterns": func(r *protocol.Resume) { r.Patterns = nil },
 		"holds":    func(r *protocol.Resume) { r.Holds = nil },
 		"fields":   func(r *protocol.Resume) { r.Fields = nil },
-		"heads":    func(r *protocol.Resume) { r.GrantHeads = r.GrantHeads[1:] },
 	} {
-		r := Pack([]Opening{{2, subscribe}, {3, hold}})
+		r := Pack([]Opening{{Stream: 2, Frame: subscribe}, {Stream: 3, Frame: hold}})
 		damage(r)
-		if err := Unpack(r, func(Opening) error { t.Errorf("without its %s, a stream is opened", name); return nil }); err == nil {
+		if _, err := Unpack(r, sign); err == nil {
 			t.Errorf("without its %s, it is taken", name)
+		}
+	}
+}
+
+func TestNodeGetsNoSignatureThatItDoesNotKnow(t *testing.T) {
+	own, _ := named("a")
+	forged, _ := named("b")
+	copy(forged.Grant, own.Grant[:signatureSize])
+	otherPattern, _ := named("longer")
+	for _, frames := range [][]*protocol.Subscribe{{forged}, {own, forged}, {own, forged, forged}} {
+		openings := []Opening{{Stream: 2, Frame: otherPattern}}
+		for _, frame := range frames {
+			openings = append(openings, Opening{Stream: uint64(len(openings)) + 2, Frame: frame})
+		}
+		for stream, frame := range unpacked(t, protocol.Encode(Pack(openings))) {
+			got, _ := frame.(*protocol.Subscribe)
+			if valid := bytes.HasPrefix(got.Grant, sign(got.Grant[signatureSize:])); valid != (stream == 2) {
+				t.Errorf("among %d, the grant for %s is valid: %v", len(frames), got.Scope.Fields, valid)
+			}
+		}
+	}
+}
+
+func TestSmallResumeCannotGrowWithoutBound(t *testing.T) {
+	for name, grant := range map[string][]byte{"many": nil, "large": make([]byte, 1<<20)} {
+		const entries = protocol.MaxStreams + 1
+		r := &protocol.Resume{Patterns: []protocol.Pattern{{Hold: &protocol.Hold{}, Grant: grant}}, Entries: make([]uint32, entries), Holds: make([]int64, entries)}
+		if _, err := Unpack(r, sign); !errors.Is(err, protocol.ErrTooLarge) {
+			t.Errorf("%s openings give %v", name, err)
 		}
 	}
 }

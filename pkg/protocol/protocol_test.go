@@ -42,8 +42,8 @@ var frames = []Frame{
 	&Subscribe{Abridged: true, Siblings: true}, &Commit{Same: true}, &Live{Same: true}, &Patch{Sibling: "s"},
 	&Channel{"t", true, true, [16]byte{1}, Turn{EditedOwn, []byte{2}, true}}, &Turn{EditedPeers, []byte{1}, true},
 	&Resume{
-		[]Pattern{{&Subscribe{Once: true}, &Hold{Verbs: []string{"get"}}, []byte{1}, []byte{2}}}, []uint32{0},
-		[]int64{1}, []int64{2}, []int64{3}, []string{"f"}, Hashes{4}, []int64{-5}, []byte{6}, []uint64{7},
+		[]Pattern{{&Subscribe{Once: true}, &Hold{Verbs: []string{"get"}}, []byte{1}, []byte{2}, []byte{3}}}, []uint32{0},
+		[]int64{1}, []int64{2}, []int64{3}, []string{"f"}, Hashes{4}, []int64{-5}, []uint64{7},
 	},
 }
 

@@ -17,18 +17,17 @@ type Resume struct {
 	Hashes     Hashes   `cbor:"7,keyasint,omitempty"`
 	// Floors is like Versions, for how far each Floor is from its Version.
 	Floors []int64 `cbor:"8,keyasint,omitempty"`
-	// GrantHeads has the first 16 bytes of each grant whose pattern has a GrantTail.
-	GrantHeads []byte `cbor:"9,keyasint,omitempty"`
-
 	// Cancels closes streams that an earlier Resume has opened. On their own, a Cancel could overtake that.
-	Cancels []uint64 `cbor:"10,keyasint,omitempty"`
+	Cancels []uint64 `cbor:"9,keyasint,omitempty"`
 }
 
 // Pattern is the frames of an entry, without their grant and without what the columns have.
 type Pattern struct {
 	Subscribe *Subscribe `cbor:"1,keyasint,omitempty"`
 	Hold      *Hold      `cbor:"2,keyasint,omitempty"`
-	// With a GrantTail, the grant is the entry's head, Grant, the entry's Fields and GrantTail. Otherwise it is Grant alone.
+	// With a GrantTail, an entry's grant is a signature, Grant, the entry's Fields and GrantTail. Otherwise it is Grant alone.
 	Grant     []byte `cbor:"3,keyasint,omitempty"`
 	GrantTail []byte `cbor:"4,keyasint,omitempty"`
+	// Signatures stands for the signatures of those grants, which the cloud can make again: it is the start of the SHA-256 of all, in the entries' order.
+	Signatures []byte `cbor:"5,keyasint,omitempty"`
 }

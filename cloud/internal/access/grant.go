@@ -132,7 +132,8 @@ func (c caller) identity() []byte {
 	return sum[:macSize]
 }
 
-func (r *Reviewer) mac(node string, body []byte) []byte {
+// Signature returns the start of a node's grant with a body.
+func (r *Reviewer) Signature(node string, body []byte) []byte {
 	mac := hmac.New(sha256.New, r.key())
 	mac.Write([]byte(node + "\x00"))
 	mac.Write(body)
@@ -141,13 +142,13 @@ func (r *Reviewer) mac(node string, body []byte) []byte {
 
 func (r *Reviewer) sign(node string, c claims) []byte {
 	body := encode(c)
-	return append(r.mac(node, body), body...)
+	return append(r.Signature(node, body), body...)
 }
 
 var errGrantExpired = protocol.ForeignGrant.Because("the grant has expired")
 
 func (r *Reviewer) verify(node string, grant []byte) (c claims, scope *selector.Selector, err error) {
-	if len(grant) < macSize || !hmac.Equal(grant[:macSize], r.mac(node, grant[macSize:])) || cbor.Unmarshal(grant[macSize:], &c) != nil {
+	if len(grant) < macSize || !hmac.Equal(grant[:macSize], r.Signature(node, grant[macSize:])) || cbor.Unmarshal(grant[macSize:], &c) != nil {
 		return c, nil, protocol.ForeignGrant.Because("the grant was not given to this node by this cloud")
 	}
 	scope, err = selector.Parse(c.Scope)

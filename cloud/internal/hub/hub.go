@@ -46,6 +46,8 @@ type Options struct {
 	Office     *post.Office
 	// Greeting returns the notices that each connection begins with. It must not block.
 	Greeting func() []protocol.Frame
+	// Signature returns that of a grant's body, for a node. It must not block.
+	Signature func(node string, body []byte) []byte
 	// Able says why the cloud cannot serve, for a node's `check`. It must not block.
 	Able     func() error
 	Refused  func(protocol.Reason)

@@ -19,9 +19,6 @@ import (
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
-// answerWait is how long a view's frame waits to share a packet with an answer that is about to come.
-const answerWait = 25 * time.Millisecond
-
 // session is one connection of one node.
 type session struct {
 	// Fixed.
@@ -94,12 +91,19 @@ func (s *session) resume(resumed *protocol.Resume) error {
 			return err
 		}
 	}
-	return resume.Unpack(resumed, func(o resume.Opening) error {
+	openings, err := resume.Unpack(resumed, func(body []byte) []byte { return s.hub.Signature(s.node, body) })
+	if err != nil {
+		return err
+	}
+	for _, o := range openings {
 		if o.Stream <= protocol.NoticeStream {
 			return errors.New("the node opened a stream that is not its own")
 		}
-		return s.take(o.Stream, o.Frame, protocol.Encode(o.Frame).Size())
-	})
+		if err := s.take(o.Stream, o.Frame, o.Size); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *session) take(stream uint64, frame protocol.Frame, size int) error {
@@ -125,7 +129,7 @@ func (s *session) queue(stream uint64, d *exchange.Delivery) (wait time.Duration
 	if stream != protocol.NoticeStream && (!open || state.muted) {
 		return protocol.HeartbeatInterval
 	}
-	s.streams.setAwaited(stream, false)
+	wait = s.streams.sent(stream, d.Frame)
 	shared := state.view && d.Sent == nil
 	shed := s.conn.Queue(stream, link.Parcel{Frame: d.Frame, Sent: d.Sent, Shared: shared})
 	for ; shed != 0; shed = s.conn.Send(shed, fellBehind, nil) {
@@ -140,10 +144,10 @@ func (s *session) queue(stream uint64, d *exchange.Delivery) (wait time.Duration
 	if d.Last {
 		s.streams.mute(stream)
 	}
-	if shared && s.streams.awaited > 0 {
-		return answerWait
+	if !shared {
+		return 0
 	}
-	return 0
+	return wait
 }
 
 func (s *session) notify(frame protocol.Encoded) {

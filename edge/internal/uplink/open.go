@@ -44,7 +44,7 @@ func (u *Uplink) OpenFor(ctx context.Context, account usage.Account, opening pro
 		return nil, err
 	}
 	if s.resumer != nil {
-		s.resumer.open(resume.Opening{Stream: s.id, Frame: opening}, s.openingBytes)
+		s.resumer.open(resume.Opening{Stream: s.id, Frame: opening, Size: s.openingBytes})
 	} else {
 		s.send(frame, nil)
 	}

@@ -29,17 +29,17 @@ type resumer struct {
 	due     *time.Timer
 }
 
-func (r *resumer) open(opening resume.Opening, size int) {
+func (r *resumer) open(opening resume.Opening) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.waiting) == resumeOpenings || r.bytes+size > resumeBytes {
+	if len(r.waiting) == resumeOpenings || r.bytes+opening.Size > resumeBytes {
 		r.flush()
 	}
 	if r.since.IsZero() {
 		r.since = time.Now()
 	}
 	r.waiting = append(r.waiting, opening)
-	r.bytes += size
+	r.bytes += opening.Size
 	if r.due == nil {
 		r.due = time.AfterFunc(resumeQuiet, r.flushDue)
 	}
