@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"slices"
 )
 
 const (
@@ -49,7 +50,10 @@ func Diff(base, target []byte) []byte {
 
 // Apply rebuilds the target. A delta that is malformed, or whose result would be
 // over MaxObject, is refused before the result is allocated.
-func Apply(base, delta []byte) ([]byte, error) {
+func Apply(base, delta []byte) ([]byte, error) { return AppendApplied([]byte{}, base, delta) }
+
+// AppendApplied is Apply, into memory that the caller has.
+func AppendApplied(to, base, delta []byte) ([]byte, error) {
 	size, n := binary.Uvarint(delta)
 	if n <= 0 {
 		return nil, errBadDelta
@@ -61,7 +65,7 @@ func Apply(base, delta []byte) ([]byte, error) {
 	if !walkDelta(base, delta[n:], func(piece []byte) { total += uint64(len(piece)) }) || total != size {
 		return nil, errBadDelta
 	}
-	target := make([]byte, 0, size)
+	target := slices.Grow(to, int(size)) //nolint:gosec // it is bounded above
 	walkDelta(base, delta[n:], func(piece []byte) { target = append(target, piece...) })
 	return target, nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/metarelay/metarelay/edge/internal/render"
 	"github.com/metarelay/metarelay/edge/internal/source"
+	"github.com/metarelay/metarelay/edge/internal/store"
 )
 
 // continuation is the apiserver's own continue token, so either can serve the next page.
@@ -74,9 +75,11 @@ func (r *read) list(answer *source.Answer, format *render.Format) error {
 	list.Each = func(visit func(render.Object) error) error {
 		// One variable for all spares each item an allocation.
 		var item source.Item
+		var room store.Room
 		var err error
 		for item, err = range objects.All {
 			if err == nil {
+				item.Borrow(&room)
 				err = visit(&item)
 			}
 			if err != nil {

@@ -16,7 +16,11 @@ type Item struct {
 	object *store.Object
 	// version differs from the object's in a DELETED event.
 	version uint64
+	room    *store.Room
 }
+
+// Borrow lets the item's body be made in a room. It is then valid only until the next one is asked for.
+func (i *Item) Borrow(room *store.Room) { i.room = room }
 
 // ItemOf returns an item that is not from a view.
 func ItemOf(json []byte) Item { return Item{json: json} }
@@ -45,7 +49,7 @@ func (i Item) JSON() ([]byte, error) {
 	if i.object == nil {
 		return i.json, nil
 	}
-	json, err := i.bodies.JSON(i.object)
+	json, err := i.bodies.JSONIn(i.room, i.object)
 	if err != nil {
 		i.reader.Failed(i.object, err)
 		return nil, err
@@ -59,7 +63,7 @@ func (i Item) JSON() ([]byte, error) {
 // Protobuf returns what encode makes of the JSON. For an object in a view, that is made once while memory lasts.
 func (i Item) Protobuf(encode func(json []byte) ([]byte, error)) ([]byte, error) {
 	if i.object != nil && i.version == i.object.Version {
-		encoded, err := i.bodies.Encoded(i.object, store.Protobuf, encode)
+		encoded, err := i.bodies.Encoded(i.room, i.object, store.Protobuf, encode)
 		if err != nil {
 			i.reader.Failed(i.object, err)
 		}

@@ -25,9 +25,12 @@ type Bodies struct {
 }
 
 // JSON returns an object's body.
-func (b *Bodies) JSON(o *Object) ([]byte, error) {
+func (b *Bodies) JSON(o *Object) ([]byte, error) { return b.JSONIn(nil, o) }
+
+// JSONIn is JSON, whose result is valid only until the room is used again.
+func (b *Bodies) JSONIn(room *Room, o *Object) ([]byte, error) {
 	key := cacheKey{o.Digest, JSON}
-	if json := b.cache.get(key); json != nil {
+	if json := b.cache.get(key, room); json != nil {
 		return json, nil
 	}
 	json, err := b.read(o)
@@ -37,10 +40,10 @@ func (b *Bodies) JSON(o *Object) ([]byte, error) {
 	return json, err
 }
 
-// Encoded returns what encode makes of an object's body, and keeps that for the next call.
-func (b *Bodies) Encoded(o *Object, encoding Encoding, encode func(json []byte) ([]byte, error)) ([]byte, error) {
+// Encoded returns what encode makes of an object's body, and keeps that for the next call. room is as in JSONIn.
+func (b *Bodies) Encoded(room *Room, o *Object, encoding Encoding, encode func(json []byte) ([]byte, error)) ([]byte, error) {
 	key := cacheKey{o.Digest, encoding}
-	if encoded := b.cache.get(key); encoded != nil {
+	if encoded := b.cache.get(key, room); encoded != nil {
 		return encoded, nil
 	}
 	json, err := b.JSON(o)

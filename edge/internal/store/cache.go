@@ -29,36 +29,79 @@ type cacheKey struct {
 }
 
 type cached struct {
-	bytes  []byte
-	usedAt int64
+	// With a base, bytes is a delta from that.
+	bytes []byte
+	base  *cached
+	// holders counts its place in the cache, and the deltas from it.
+	holders int
+	usedAt  int64
 }
 
-// cache keeps the bodies and encodings that were used last.
+// cache keeps the bodies and encodings that were used last. When room is short, it keeps an object as a
+// delta from the one before. Objects come in the order of their names, so that is often a sibling.
 type cache struct {
 	budget *memory.Budget
 
-	mu    sync.Mutex
-	items *simplelru.LRU[cacheKey, *cached]
+	mu       sync.Mutex
+	items    *simplelru.LRU[cacheKey, *cached]
+	siblings [Protobuf + 1]siblings
 	// period counts the calls of age.
 	period int64
 }
 
 func newCache(budget *memory.Budget) *cache {
-	items, _ := simplelru.NewLRU(math.MaxInt, func(_ cacheKey, item *cached) { budget.Cache.Add(-item.cost()) }) // the size is valid
-	return &cache{budget: budget, items: items}
+	c := &cache{budget: budget}
+	c.items, _ = simplelru.NewLRU(math.MaxInt, func(key cacheKey, item *cached) { // the size is valid
+		c.siblings[key.encoding].forget(item)
+		c.release(item)
+	})
+	return c
 }
 
 func (item *cached) cost() int64 { return int64(cap(item.bytes) + cachedOverhead) }
 
-func (c *cache) get(key cacheKey) []byte {
+func (c *cache) hold(item *cached) {
+	item.holders++
+	if item.holders > 1 {
+		return
+	}
+	c.budget.Cache.Add(item.cost())
+	if item.base != nil {
+		c.hold(item.base)
+	}
+}
+
+func (c *cache) release(item *cached) {
+	item.holders--
+	if item.holders > 0 {
+		return
+	}
+	c.budget.Cache.Add(-item.cost())
+	if item.base != nil {
+		c.release(item.base)
+	}
+}
+
+// get makes a body that is kept as a delta in room, if that is not nil.
+func (c *cache) get(key cacheKey, room *Room) []byte {
+	item := c.use(key)
+	switch {
+	case item == nil:
+		return nil
+	case item.base == nil:
+		return item.bytes
+	}
+	return room.apply(item.base.bytes, item.bytes)
+}
+
+func (c *cache) use(key cacheKey) *cached {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	item, found := c.items.Get(key)
-	if !found {
-		return nil
+	if found {
+		item.usedAt = c.period
 	}
-	item.usedAt = c.period
-	return item.bytes
+	return item
 }
 
 // has does not count as a use.
@@ -69,15 +112,29 @@ func (c *cache) has(digest protocol.Digest) bool {
 }
 
 func (c *cache) put(key cacheKey, bytes []byte) {
+	item := compact(bytes, c.baseFor(key, len(bytes)))
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	item := &cached{bytes, c.period}
 	if c.items.Contains(key) || item.cost() > c.budget.CacheLimit()/2 {
 		return
 	}
 	c.shrink(item.cost())
-	c.budget.Cache.Add(item.cost())
+	c.hold(item)
+	item.usedAt = c.period
 	c.items.Add(key, item)
+	c.siblings[key.encoding].note(item)
+	// The base may have left, and come back with its delta.
+	c.shrink(0)
+}
+
+// baseFor returns nil unless a delta is worth a try.
+func (c *cache) baseFor(key cacheKey, size int) *cached {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if size > maxCompacted || c.budget.Cache.Used() < c.budget.CacheLimit()*3/4 || c.items.Contains(key) {
+		return nil
+	}
+	return c.siblings[key.encoding].next()
 }
 
 func (c *cache) shrink(room int64) {
