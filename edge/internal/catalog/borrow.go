@@ -5,6 +5,7 @@ import (
 
 	"github.com/metarelay/metarelay/edge/internal/mirror"
 	"github.com/metarelay/metarelay/edge/internal/store"
+	"github.com/metarelay/metarelay/pkg/selector"
 )
 
 // borrow answers a get from a view with a selector, or returns nil. Such a view cannot tell
@@ -46,21 +47,41 @@ func (o *opening) borrowFrom(lender *view, online bool) *Reader {
 	}
 	reader.fix()
 	seed, err := reader.seed()
-	if err == nil && len(seed.Objects) == 1 && o.remember(name, seed, online) {
+	if err == nil && len(seed.Objects) == 1 && name.remember(seed, online) {
 		return reader
 	}
 	reader.Close()
 	return nil
 }
 
-func (o *opening) remember(name *view, seed *mirror.Seed, online bool) bool {
-	stored := name.record()
+func (v *view) remember(seed *mirror.Seed, online bool) bool {
+	stored := v.record()
 	same := stored.Digest == seed.Objects[0].Digest
 	if same && len(stored.Missed) == 0 {
 		return true
 	}
 	seed.Quiet = store.Quiet{Since: seed.Version}
-	adopted, err := name.replica.TryAdopt(seed, o.evictor.roomFor(name))
+	adopted, err := v.replica.TryAdopt(seed, v.catalog.evictor.roomFor(v))
 	// An awake view of the name with another object answers for itself. Offline, a node without room still serves what it has.
 	return adopted && err == nil || !online && (adopted || same)
+}
+
+// borrowAgain brings a dormant view of one name to a version or beyond from a live view that has the object, and says
+// whether it did. That spares the link a second copy of each change to a pod that its kubelet gets by name.
+func (v *view) borrowAgain(version uint64) bool {
+	// Several namespaces may have the name, and a lender only one of them.
+	several := v.record().Resource.Namespaced && v.scope.Exact(selector.NamespaceField) == ""
+	if v.wide() || several || v.peek().life != dormant {
+		return false
+	}
+	for _, lender := range v.catalog.index.overlapping(v.scope, false) {
+		if !lender.peek().live() || lender.metadata != v.metadata || lender.rank().compare(v.rank()) < 0 {
+			continue
+		}
+		seed := lender.seedFor(v.scope)
+		if seed != nil && len(seed.Objects) == 1 && len(seed.Missed) == 0 && seed.Version >= version && v.remember(seed, true) {
+			return true
+		}
+	}
+	return false
 }

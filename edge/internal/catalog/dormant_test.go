@@ -124,3 +124,28 @@ func TestViewWithoutAnObjectShowsItGoneOnABusyLinkOnlyAfterARemoval(t *testing.T
 		}
 	})
 }
+
+func TestViewOfANameInAllNamespacesBorrowsFromNoneOfThem(t *testing.T) {
+	withCatalog(t, func(t *testing.T, r *rig) {
+		scope, err := selector.Parse(protocol.Scope{Version: "v1", Resource: "pods", Fields: "metadata.name=x"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		everywhere := Query{Scope: scope, Caller: "reader"}
+		r.Put("a/x", 10)
+		r.Put("b/x", 10)
+		if _, err := r.listAs(everywhere); err != nil {
+			t.Fatal(err)
+		}
+		idle()
+		r.mustList("a")
+		version, err := r.write("a/x", 10)
+		if err != nil {
+			t.Fatal(err)
+		}
+		r.Cut()
+		if got, err := r.listAs(everywhere); err != nil || len(got) != 2 || got["a/x"] != version {
+			t.Errorf("got %v, %v; want a/x at %d, and b/x", got, err, version)
+		}
+	})
+}

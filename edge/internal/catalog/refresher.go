@@ -81,7 +81,7 @@ func (r *refresher) check(ctx context.Context, v *view, orphaned map[*view]bool)
 		return
 	}
 	// A view inside one that is further is never read.
-	if v.widerAndFurther() != nil || r.options.Grants.For(v.scope) == nil || r.refreshes.left() < leastRefresh {
+	if v.widerAndFurther() != nil || r.options.Grants.For(v.scope) == nil || r.refreshes.left() < leastRefresh || v.borrowAgain(0) {
 		return
 	}
 	if m := v.refresh(0, r.refreshes.left(), true); m != nil {

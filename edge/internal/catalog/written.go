@@ -102,23 +102,41 @@ func (w *write) await(ctx context.Context) error {
 	slices.SortFunc(touched, func(a, b *view) int { return b.record().UsedAt.Compare(a.record().UsedAt) })
 	ctx, done := w.options.Uplink.Guard(ctx, 0)
 	defer done()
-	var waiting, refreshing errgroup.Group
+	// The awake views go first, as they may then have the object for the view of its name.
+	var named []*view
+	var waiting sync.WaitGroup
+	var refreshing errgroup.Group
 	refreshing.SetLimit(refreshesAtOnce)
 	refreshes := 0
-	for _, v := range touched {
-		await := func() error {
-			w.awaitView(ctx, v)
-			return nil
-		}
+	refresh := func(v *view) {
 		// A dormant view inside one that is further is never read.
-		if v.peek().life == awake {
-			waiting.Go(await)
-		} else if refreshes < refreshesPerWrite && v.widerAndFurther() == nil && ctx.Err() == nil {
+		if refreshes < refreshesPerWrite && v.widerAndFurther() == nil && ctx.Err() == nil {
 			refreshes++
-			refreshing.Go(await)
+			refreshing.Go(func() error {
+				w.awaitView(ctx, v)
+				return nil
+			})
 		}
 	}
-	_, _ = waiting.Wait(), refreshing.Wait() // neither has an error
+	for _, v := range touched {
+		switch {
+		case v.peek().life == awake:
+			waiting.Go(func() { w.awaitView(ctx, v) })
+		case v.wide():
+			refresh(v)
+		default:
+			named = append(named, v)
+		}
+	}
+	waiting.Wait()
+	for _, v := range named {
+		if v.widerAndFurther() == nil && v.borrowAgain(w.Version) {
+			w.noteReflecting(v)
+		} else {
+			refresh(v)
+		}
+	}
+	_ = refreshing.Wait() // it has no error
 	if !w.options.Uplink.Online() && slices.ContainsFunc(touched, func(v *view) bool { return !w.reflectedIn(v) && !w.shadowed(v) }) {
 		return uplink.ErrOffline
 	}
@@ -156,10 +174,15 @@ func (w *write) awaitView(ctx context.Context, v *view) {
 			break
 		}
 	}
-	reflects = reflects || w.outside(ctx, v)
+	if reflects || w.outside(ctx, v) {
+		w.noteReflecting(v)
+	}
+}
+
+func (w *write) noteReflecting(v *view) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.reflecting[v] = w.reflecting[v] || reflects
+	w.reflecting[v] = true
 }
 
 func (w *write) mirrorOf(v *view) *mirror.Mirror {

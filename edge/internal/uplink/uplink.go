@@ -23,6 +23,8 @@ const (
 	probeEvery = 500 * time.Millisecond
 	// maxTrip bounds by how much a slow connection delays the first probe.
 	maxTrip = time.Second
+	// While the apiserver is down, callers try again and again, and the node turns them away sooner than downPatience.
+	downPatience = 3 * time.Second
 )
 
 // ErrOffline means that the link is down, or has gone silent.
@@ -68,6 +70,14 @@ func (s State) Online() bool { return s.Session != 0 && !s.Stalled }
 
 // Reaches says whether the apiserver can be expected to answer too.
 func (s State) Reaches() bool { return s.Online() && s.Cluster != ClusterDown }
+
+// patience is how long a caller waits before the link is probed. An answer that is only on its way needs no probe.
+func (s State) patience() time.Duration {
+	if s.Cluster == ClusterDown {
+		return downPatience
+	}
+	return probeEvery + min(s.Trip, maxTrip)
+}
 
 // Inbound is a message from the hub: a new State, or a frame of the current connection.
 type Inbound struct {
@@ -251,9 +261,8 @@ func (u *Uplink) AwaitOnline(ctx context.Context) error {
 func (u *Uplink) Guard(ctx context.Context, tolerance time.Duration) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
-		// An answer that is only on its way needs no probe.
 		first, _ := u.State()
-		probe := time.NewTimer(probeEvery + min(first.Trip, maxTrip))
+		probe := time.NewTimer(first.patience())
 		defer probe.Stop()
 		var downSince time.Time
 		for {

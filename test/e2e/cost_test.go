@@ -1,0 +1,91 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/metarelay/metarelay/test/internal/api"
+	"github.com/metarelay/metarelay/test/internal/relay"
+	"github.com/metarelay/metarelay/test/internal/site"
+)
+
+func TestChangeThatOverlappingViewsHoldCrossesOnce(t *testing.T) {
+	const views, size = 20, 1000
+	s, _, edge := newRelay(t)
+	s.ConfigMap("a")
+	var watches []*api.Watch
+	for i := range views {
+		watches = append(watches, s.Watch(edge.API, fmt.Sprintf("%s?labelSelector=!absent-%d", s.Path("configmaps"), i)))
+		s.ExpectEvents(watches[i], "ADDED a")
+	}
+	s.AwaitMetric(edge.Admin, views, "metarelay_edge_views", "live")
+	cost := s.UsualCost(edge, func(round int) {
+		s.SetValue("a", site.Noise(fmt.Sprint(round), size))
+		for _, w := range watches {
+			s.Until("the change", func() bool { return len(w.Changes()) == round+2 })
+		}
+	})
+	if cost > size*3/2 {
+		t.Errorf("%d new bytes take %d", size, cost)
+	}
+}
+
+func TestNameWatchesResumeForAFewBytesEach(t *testing.T) {
+	const names, handshake, each = 64, 6000, 50
+	s, cloud, edge := newRelay(t)
+	var all []string
+	for i := range names {
+		all = append(all, fmt.Sprint("name-", i))
+		s.ConfigMap(all[i])
+	}
+	account := s.Account("agent")
+	s.Allow(account.User, false, site.Rule("", "configmaps", site.ReadAll, all...))
+	var w *api.Watch
+	for _, name := range all {
+		uri := s.Path("configmaps") + "?fieldSelector=metadata.name%3D" + name
+		s.AwaitCode(edge.API.As(account.Token), uri, http.StatusOK)
+		w = s.Watch(edge.API.As(account.Token), uri)
+	}
+	s.Cut(edge)
+	s.Crash(cloud.Process)
+	before := edge.Link.Bytes()
+	s.Mend(edge)
+	s.AwaitMetric(edge.Admin, names, "metarelay_edge_views", "live")
+	if cost := edge.Link.Bytes() - before; cost > handshake+names*each {
+		t.Errorf("it takes %d B", cost)
+	}
+	last := all[names-1]
+	s.SetValue(last, "new")
+	s.ExpectEvents(w, "ADDED "+last, "MODIFIED "+last)
+}
+
+func TestStatusTellsWhereTheBytesWentAcrossARestart(t *testing.T) {
+	const size = 100_000
+	s, _, edge := newRelay(t)
+	status := func(flags ...string) string {
+		text, err := relay.Run(t.Context(), binaries.Edge, append([]string{"status", "--admin-listen=" + strings.TrimPrefix(edge.Admin.URL, "http://")}, flags...)...)
+		s.Must(err)
+		return text
+	}
+	s.ConfigMap("a")
+	s.SetValue("a", site.Noise("a", size))
+	reader, _ := s.Reader("agent", "configmaps")
+	s.AwaitCode(edge.API.As(reader.Token), s.Path("configmaps"), http.StatusOK)
+	s.Cut(edge)
+	s.Must(edge.Stop())
+	s.Start(edge.Process)
+
+	month, crossed := gjson.Get(status("-o", "json"), "usage.month"), edge.Link.Bytes()
+	if total := month.Get("bytes").Int(); total < crossed || total > crossed*5/4 {
+		t.Errorf("it has counted %d B, and the link %d without headers", total, crossed)
+	}
+	for table, name := range map[string]string{"byView": s.Path("configmaps"), "byCaller": reader.User} {
+		if got := month.Get(table).Map()[name].Int(); got < size*7/10 || !strings.Contains(status(), name) {
+			t.Errorf("%s has %d B in %s\n%s", name, got, month, status())
+		}
+	}
+}
