@@ -15,7 +15,7 @@ import (
 )
 
 // gcPercent is below Go's default because much of the heap is objects' JSON, which costs a collection nothing.
-const gcPercent = 50
+const gcPercent = 30
 
 func main() {
 	if os.Getenv("GOGC") == "" {

@@ -78,7 +78,7 @@ func (all *bindings) bind(s *exchange.Stream, bound []binding) error {
 			all.streams[b] = map[*exchange.Stream]struct{}{}
 		}
 		all.streams[b][s] = struct{}{}
-		context.AfterFunc(s.Context(), func() { all.unbind(s, b) })
+		s.OnEnd(func() { all.unbind(s, b) })
 	}
 	return nil
 }

@@ -71,7 +71,7 @@ func (f *followedTokens) follow(s *exchange.Stream, token string, status *authen
 		f.byToken[token] = t
 	}
 	t.streams[s] = struct{}{}
-	context.AfterFunc(s.Context(), func() {
+	s.OnEnd(func() {
 		release()
 		f.leave(s, token, t)
 	})

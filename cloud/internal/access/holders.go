@@ -13,12 +13,30 @@ import (
 	"github.com/metarelay/metarelay/pkg/selector"
 )
 
-// holder is a stream that depends on a grant.
+// holder is a stream that depends on a grant. A fleet has fifty for each node, so it keeps little.
 type holder struct {
+	// Fixed.
 	stream *exchange.Stream
-	claims *claims
+	// expiring is nil for a grant that does not expire.
+	expiring *claims
+	// enough says whether some verbs are all that it expects.
+	enough func(verbs []string) bool
 	// hear gets what the user may do, on each change. Its error ends the stream.
-	hear func(verbs []string) error
+	hear func(held *right, verbs []string) error
+
+	// listens is under the mutex of rights.
+	listens bool
+}
+
+func newHolder(s *exchange.Stream, c *claims) *holder {
+	if c.Expires == 0 {
+		return &holder{stream: s}
+	}
+	return &holder{stream: s, expiring: c}
+}
+
+func mayNotRead(u user, scope *selector.Selector) error {
+	return protocol.GrantRefused.Because(fmt.Sprintf("user %q may not read %s", u.Name, scope))
 }
 
 // Admit lets a stream's node hold a scope on a grant, for as long as that holds.
@@ -34,20 +52,22 @@ func (r *Reviewer) Admit(s *exchange.Stream, grant []byte, scope *selector.Selec
 }
 
 func (r *Reviewer) admit(s *exchange.Stream, c *claims, granted, scope *selector.Selector) error {
-	refusal := protocol.GrantRefused.Because(fmt.Sprintf("user %q may not read %s", c.Caller.User.Name, scope))
 	if !granted.Contains(scope) {
-		return refusal
+		return mayNotRead(c.Caller.User, scope)
 	}
 	if err := r.bind(s, c); err != nil {
 		return err
 	}
 	holdOn := func(where *selector.Selector, enough func([]string) bool) error {
-		return r.rights.hold(where, enough, &holder{stream: s, claims: c, hear: func(verbs []string) error {
+		h := newHolder(s, c)
+		h.enough = enough
+		h.hear = func(held *right, verbs []string) error {
 			if !enough(verbs) {
-				return refusal
+				return mayNotRead(held.user, scope)
 			}
 			return nil
-		}})
+		}
+		return r.rights.hold(where, c, h)
 	}
 	if granted.Scope() != scope.Scope() {
 		err := holdOn(granted, func(verbs []string) bool { return slices.Contains(verbs, "list") })
@@ -78,16 +98,18 @@ func (r *Reviewer) Hold(s *exchange.Stream, request *protocol.Hold) error {
 	if err := r.bind(s, &c); err != nil {
 		return err
 	}
-	allStill := func(verbs []string) bool { return sets.New(verbs...).HasAll(request.Verbs...) }
-	return r.rights.hold(scope, allStill, &holder{stream: s, claims: &c, hear: func(verbs []string) error {
+	h, known := newHolder(s, &c), request.Verbs
+	h.enough = func(verbs []string) bool { return sets.New(verbs...).HasAll(known...) }
+	h.hear = func(held *right, verbs []string) error {
 		if len(verbs) == 0 {
-			return protocol.GrantRefused.Because(fmt.Sprintf("user %q may no longer read %s", c.Caller.User.Name, scope))
+			return protocol.GrantRefused.Because(fmt.Sprintf("user %q may no longer read %s", held.user.Name, held.scope))
 		}
-		if !slices.Equal(verbs, request.Verbs) {
+		if !slices.Equal(verbs, known) {
 			s.Send(&protocol.Verdict{Verbs: verbs})
 		}
 		return nil
-	}})
+	}
+	return r.rights.hold(scope, &c, h)
 }
 
 // bind makes a stream end with the credential that its grant was given for.
@@ -103,7 +125,7 @@ func (r *Reviewer) bind(s *exchange.Stream, c *claims) error {
 
 func (r *Reviewer) endExpired(context.Context) {
 	for _, h := range r.rights.allHolders() {
-		if r.expired(h.stream.Node, h.claims) {
+		if h.expiring != nil && r.expired(h.stream.Node, h.expiring) {
 			endGrant(h.stream, errGrantExpired)
 		}
 	}

@@ -3,8 +3,10 @@ package access
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/metarelay/metarelay/pkg/selector"
 )
@@ -28,7 +30,16 @@ func permissionsOf(verbs []string) permissions {
 	for _, verb := range verbs {
 		may[verb] = byOther
 	}
-	return may
+	return may.shared()
+}
+
+// sharedPermissions has each that has been seen, by its spelling. Three verbs make 27.
+var sharedPermissions sync.Map
+
+func (p permissions) shared() permissions {
+	known, _ := sharedPermissions.LoadOrStore(fmt.Sprint(p), p)
+	same, _ := known.(permissions)
+	return same
 }
 
 func (p permissions) verbs() []string { return slices.Sorted(maps.Keys(p)) }
@@ -61,7 +72,7 @@ func (p permissions) after(all answers, scope *selector.Selector) permissions {
 	if _, lists := next["list"]; !lists && nameless(scope) {
 		delete(next, "get")
 	}
-	return next
+	return next.shared()
 }
 
 // answers are decisions by verb.

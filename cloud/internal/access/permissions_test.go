@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 	"time"
+	"unique"
 
 	"github.com/metarelay/metarelay/internal/bubble"
 	"github.com/metarelay/metarelay/pkg/selector"
@@ -37,7 +38,7 @@ func TestUsersTakeTurnsHoweverManyRightsOneHas(t *testing.T) {
 	all := newRights(nil, nil)
 	for i, name := range []string{"many", "many", "many", "few"} {
 		due := time.Now().Add(time.Duration(i-10) * time.Second)
-		all.held[rightKey{user: string(rune(i))}] = &right{user: user{Name: name}, may: permissions{"get": byOther}, dueAt: due}
+		all.held[rightKey{user: unique.Make(string(rune(i)))}] = &right{user: user{Name: name}, may: permissions{"get": byOther}, dueAt: due}
 	}
 	var order []string
 	for _, held := range all.due(fromOthers) {

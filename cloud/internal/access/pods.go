@@ -147,4 +147,5 @@ func (all *rights) noteNeed(held *right, now need) {
 		// It has not been waiting for an answer until now.
 		held.dueAt, held.answeredAt = time.Now(), time.Now()
 	}
+	all.expect(held)
 }

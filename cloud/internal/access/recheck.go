@@ -28,11 +28,15 @@ type rechecker struct {
 func (r *rechecker) run(ctx context.Context) {
 	var jobs sync.WaitGroup
 	defer jobs.Wait()
-	for of, places := range map[class]int64{fromRBAC: atOnce, fromOthers: atOnce, forBeingANode: 1} {
+	for of := range classes {
+		places, every := int64(atOnce), planEvery
+		if of == forBeingANode {
+			places, every = 1, replanAfter
+		}
 		jobs.Go(func() {
 			checks := newLane(places)
 			defer checks.wait()
-			wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) { r.round(ctx, of, checks) }, planEvery)
+			wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) { r.round(ctx, of, checks) }, every)
 		})
 	}
 	r.followRBAC(ctx)

@@ -2,27 +2,29 @@ package access
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
+	"unique"
 
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/lru"
 
 	"github.com/metarelay/metarelay/cloud/internal/dynamiccontroller"
+	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/cloud/internal/smallset"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
 
 type rightKey struct {
-	user  string
+	user  unique.Handle[string]
 	scope protocol.Scope
 }
 
 func keyOf(u user, scope *selector.Selector) rightKey {
-	return rightKey{string(encode(u)), scope.Scope()}
+	return rightKey{unique.Make(string(encode(u))), scope.Scope()}
 }
 
 // right is what one user may do in one scope. It is checked once for all its holders, on all nodes.
@@ -35,9 +37,8 @@ type right struct {
 	node string
 
 	// Under the mutex of rights.
-	may permissions
-	// holders says of each whether it listens yet.
-	holders  map[*holder]bool
+	may      permissions
+	holders  smallset.Set[holder]
 	standing bool
 	// neededAt is when a pod was last seen to need it, and zero if none does.
 	neededAt time.Time
@@ -60,16 +61,18 @@ type rights struct {
 
 	mu   sync.Mutex
 	held map[rightKey]*right
+	// quietUntil is a time before which no right of a class is due.
+	quietUntil [classes]time.Time
 }
 
 func newRights(d *decisions, center *dynamiccontroller.HandlerCenter) *rights {
 	return &rights{decisions: d, center: center, withdrawn: lru.New(maxDecisions), spare: rate.NewLimiter(spareRate, spareBurst), held: map[rightKey]*right{}}
 }
 
-// hold adds a holder to its user's right in a scope. enough says whether some verbs are all that it expects.
-func (all *rights) hold(scope *selector.Selector, enough func([]string) bool, h *holder) error {
-	u := h.claims.Caller.User
-	held := all.join(u, scope, h)
+// hold adds a holder to its user's right in a scope.
+func (all *rights) hold(scope *selector.Selector, c *claims, h *holder) error {
+	u, enough := c.Caller.User, h.enough
+	held := all.join(c, scope, h)
 	leave := func() { all.leave(held, h) }
 	// A right may have grown without this replica's knowing, if the node was reviewed at another.
 	if !enough(all.verbsOf(held)) {
@@ -77,42 +80,43 @@ func (all *rights) hold(scope *selector.Selector, enough func([]string) bool, h 
 		answers := all.decisions.decideAll(h.stream.Context(), u, readVerbs, scope)
 		all.update(held.key, answers, epoch)
 		sure := all.verbsOf(held)
-		if possible, err := answers.given(h.claims.FromRBAC).possible(); err != nil && !enough(sure) && enough(append(sure, possible...)) {
+		if possible, err := answers.given(c.FromRBAC).possible(); err != nil && !enough(sure) && enough(append(sure, possible...)) {
 			leave()
 			return err
 		}
 	}
-	if err := h.hear(all.listen(held, h)); err != nil {
+	if err := h.hear(held, all.listen(held, h)); err != nil {
 		leave()
 		return err
 	}
-	context.AfterFunc(h.stream.Context(), leave)
+	h.stream.OnEnd(leave)
 	return nil
 }
 
 // join keeps a right in place for a holder, which hears nothing until it listens.
-func (all *rights) join(u user, scope *selector.Selector, h *holder) *right {
-	key := keyOf(u, scope)
+func (all *rights) join(c *claims, scope *selector.Selector, h *holder) *right {
+	key := keyOf(c.Caller.User, scope)
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.held[key] == nil {
 		all.mu.Unlock()
-		fresh := all.newRight(key, scope, h)
+		fresh := all.newRight(h.stream, c, scope)
 		all.mu.Lock()
 		if all.held[key] == nil {
 			all.held[key] = fresh
 			all.scheduleFirst(fresh)
+			all.expect(fresh)
 		}
 	}
 	held := all.held[key]
-	held.holders[h] = false
+	held.holders.Add(h)
 	return held
 }
 
 // newRight has no verbs yet, unless it is a node's own and the grant's word will do. It may wait to see the node's pods.
-func (all *rights) newRight(key rightKey, scope *selector.Selector, h *holder) *right {
-	c, node := h.claims, h.stream.Node
-	r := &right{key: key, user: c.Caller.User, scope: scope, may: permissions{}, holders: map[*holder]bool{}}
+func (all *rights) newRight(s *exchange.Stream, c *claims, scope *selector.Selector) *right {
+	key, node := keyOf(c.Caller.User, scope), s.Node
+	r := &right{key: key, user: c.Caller.User, scope: scope, may: permissions{}}
 	if r.user.Name == NodeUser(node).Username && mayFollowPods(scope) {
 		r.node = node
 	}
@@ -121,7 +125,7 @@ func (all *rights) newRight(key rightKey, scope *selector.Selector, h *holder) *
 		return r
 	}
 	r.standing = standing(node, scope)
-	if r.node != "" && !r.standing && all.awaitNeed(h.stream.Context(), r) == needed {
+	if r.node != "" && !r.standing && all.awaitNeed(s.Context(), r) == needed {
 		r.neededAt = time.Now()
 	}
 	if r.standing || r.followsPods() {
@@ -146,7 +150,7 @@ func (all *rights) awaitNeed(ctx context.Context, r *right) need {
 func (all *rights) listen(held *right, h *holder) []string {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	held.holders[h] = true
+	h.listens = true
 	return held.may.verbs()
 }
 
@@ -159,33 +163,33 @@ func (all *rights) verbsOf(held *right) []string {
 func (all *rights) leave(held *right, h *holder) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	delete(held.holders, h)
+	held.holders.Remove(h)
 	all.dropUnheld(held)
 }
 
 // dropUnheld keeps a right that was taken on its grant's word until it has been checked. The caller holds mu.
 func (all *rights) dropUnheld(held *right) {
-	if len(held.holders) == 0 && !held.unchecked && all.held[held.key] == held {
+	if held.holders.Empty() && !held.unchecked && all.held[held.key] == held {
 		delete(all.held, held.key)
 	}
 }
 
 // update applies answers that were asked for in an epoch of RBAC, and tells the holders if they are news.
 func (all *rights) update(key rightKey, answers answers, epoch int64) {
-	verbs, listeners := all.apply(key, answers, epoch)
+	held, verbs, listeners := all.apply(key, answers, epoch)
 	for _, h := range listeners {
-		if err := h.hear(verbs); err != nil {
+		if err := h.hear(held, verbs); err != nil {
 			endGrant(h.stream, err)
 		}
 	}
 }
 
-func (all *rights) apply(key rightKey, answers answers, epoch int64) (verbs []string, listeners []*holder) {
+func (all *rights) apply(key rightKey, answers answers, epoch int64) (held *right, verbs []string, listeners []*holder) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	held := all.held[key]
+	held = all.held[key]
 	if held == nil {
-		return nil, nil
+		return nil, nil, nil
 	}
 	before, onItsWord := held.may.verbs(), held.atLeisure() && len(held.may) > 0
 	held.may = held.may.after(answers, held.scope)
@@ -196,20 +200,21 @@ func (all *rights) apply(key rightKey, answers answers, epoch int64) (verbs []st
 		held.standing = false
 	}
 	held.schedule(answers, epoch != all.decisions.epoch.Load())
+	all.expect(held)
 	all.dropUnheld(held)
-	for h, listens := range held.holders {
-		if changed && listens {
+	for h := range held.holders.All {
+		if changed && h.listens {
 			listeners = append(listeners, h)
 		}
 	}
-	return verbs, listeners
+	return held, verbs, listeners
 }
 
 func (all *rights) allHolders() (holders []*holder) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for _, held := range all.held {
-		holders = slices.AppendSeq(holders, maps.Keys(held.holders))
+		holders = slices.AppendSeq(holders, held.holders.All)
 	}
 	return holders
 }

@@ -28,6 +28,7 @@ const (
 	fromRBAC class = iota
 	fromOthers
 	forBeingANode
+	classes
 )
 
 func (r *right) followsPods() bool { return !r.neededAt.IsZero() && !r.may.from(byRBAC) }
@@ -92,7 +93,15 @@ func (all *rights) rbacChanged() {
 	for _, held := range all.held {
 		if held.class() == fromRBAC && held.dueAt.After(now) {
 			held.dueAt = now
+			all.expect(held)
 		}
+	}
+}
+
+// expect must follow each change of a right's class or time. It needs mu held.
+func (all *rights) expect(r *right) {
+	if quietUntil := &all.quietUntil[r.class()]; !r.checking && len(r.may) > 0 && r.dueAt.Before(*quietUntil) {
+		*quietUntil = r.dueAt
 	}
 }
 
@@ -102,8 +111,17 @@ func (all *rights) due(of class) []*right {
 	defer all.mu.Unlock()
 	var due []*right
 	now := time.Now()
+	if now.Before(all.quietUntil[of]) {
+		return nil
+	}
+	horizon := now.Add(pollEvery)
+	all.quietUntil[of] = horizon
 	for _, held := range all.held {
-		if !held.checking && !held.dueAt.After(now) && len(held.may) > 0 && held.class() == of {
+		if held.dueAt.After(horizon) || held.checking || len(held.may) == 0 || held.class() != of {
+			continue
+		}
+		all.expect(held)
+		if !held.dueAt.After(now) {
 			due = append(due, held)
 		}
 	}
@@ -121,4 +139,5 @@ func (all *rights) setChecking(held *right, checking bool) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	held.checking = checking
+	all.expect(held)
 }

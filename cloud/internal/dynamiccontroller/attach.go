@@ -1,7 +1,6 @@
 package dynamiccontroller
 
 import (
-	"context"
 	"slices"
 
 	"github.com/metarelay/metarelay/internal/record"
@@ -111,7 +110,7 @@ func (h *CommonResourceEventHandler) add(l *SelectorListener, digest protocol.Di
 	l.stream.Send(live)
 	h.listeners.add(l, digest)
 	h.metrics.listeners.Inc()
-	context.AfterFunc(l.stream.Context(), func() {
+	l.stream.OnEnd(func() {
 		_ = h.do(func() { h.remove(l) }) // an ended handler has no listeners
 	})
 }

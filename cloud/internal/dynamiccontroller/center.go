@@ -67,10 +67,10 @@ func (c *HandlerCenter) Run(ctx context.Context) error {
 	return nil
 }
 
-// acquire returns a resource's slot, which is in use until ctx ends. started says that it is new.
-func (c *HandlerCenter) acquire(ctx context.Context, t collection.Target) (s *slot, started bool, err error) {
-	for {
-		s, started, err = c.use(ctx, t)
+// acquire returns a resource's slot, which is in use until the stream ends. started says that it is new.
+func (c *HandlerCenter) acquire(stream *exchange.Stream, t collection.Target) (s *slot, started bool, err error) {
+	for ctx := stream.Context(); ; {
+		s, started, err = c.useUntil(stream.OnEnd, t)
 		if err != nil || started || s.status.Load().gone == nil {
 			return s, started, err
 		}
@@ -84,6 +84,10 @@ func (c *HandlerCenter) acquire(ctx context.Context, t collection.Target) (s *sl
 }
 
 func (c *HandlerCenter) use(ctx context.Context, t collection.Target) (s *slot, started bool, err error) {
+	return c.useUntil(func(release func()) { context.AfterFunc(ctx, release) }, t)
+}
+
+func (c *HandlerCenter) useUntil(onEnd func(func()), t collection.Target) (s *slot, started bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.ctx.Err(); err != nil {
@@ -100,7 +104,7 @@ func (c *HandlerCenter) use(ctx context.Context, t collection.Target) (s *slot, 
 	if s.idle != nil {
 		s.idle.Stop()
 	}
-	context.AfterFunc(ctx, func() { c.release(s) })
+	onEnd(func() { c.release(s) })
 	return s, started, nil
 }
 

@@ -94,7 +94,7 @@ func (h *CommonResourceEventHandler) reread(old, next *entry) {
 	h.replace(old, next)
 	var affected []*SelectorListener
 	h.listeners.apply(&event{old: old, new: next}, func(g *group, _ effect) {
-		for l := range g.members {
+		for l := range g.members.All {
 			affected = append(affected, l)
 		}
 	})

@@ -2,6 +2,7 @@ package dynamiccontroller
 
 import (
 	"github.com/metarelay/metarelay/cloud/internal/exchange"
+	"github.com/metarelay/metarelay/cloud/internal/smallset"
 	"github.com/metarelay/metarelay/pkg/protocol"
 	"github.com/metarelay/metarelay/pkg/selector"
 )
@@ -36,7 +37,7 @@ func (l *SelectorListener) groupKey() groupKey { return groupKey{l.selector.Scop
 // group is the listeners with one scope and form. An event is matched once per group.
 type group struct {
 	matcher *selector.Matcher
-	members map[*SelectorListener]struct{}
+	members smallset.Set[SelectorListener]
 	form    form
 	digest  protocol.Digest
 	// seen is the number of the last event matched, which may find a group under several traits.
@@ -46,32 +47,32 @@ type group struct {
 // listeners are the live ones of a handler.
 type listeners struct {
 	groups    map[groupKey]*group
-	byTrait   setIndex[trait, *group]
-	bySession setIndex[uint64, *SelectorListener]
+	byTrait   setIndex[trait, group]
+	bySession setIndex[uint64, SelectorListener]
 	events    uint64
 	postponed postponed
 }
 
 func newListeners() *listeners {
-	return &listeners{groups: map[groupKey]*group{}, byTrait: setIndex[trait, *group]{}, bySession: setIndex[uint64, *SelectorListener]{}}
+	return &listeners{groups: map[groupKey]*group{}, byTrait: setIndex[trait, group]{}, bySession: setIndex[uint64, SelectorListener]{}}
 }
 
 // add takes the digest of the listener's own view.
 func (all *listeners) add(l *SelectorListener, digest protocol.Digest) {
 	g := all.groups[l.groupKey()]
 	if g == nil {
-		g = &group{matcher: l.matcher, form: l.form, members: map[*SelectorListener]struct{}{}, digest: digest.Minus(l.siteShift)}
+		g = &group{matcher: l.matcher, form: l.form, digest: digest.Minus(l.siteShift)}
 		all.groups[l.groupKey()] = g
 		all.byTrait.add(demanded(l.selector), g)
 	}
-	g.members[l] = struct{}{}
+	g.members.Add(l)
 	l.untold = all.postponed.end()
 	all.bySession.add(l.stream.Session, l)
 }
 
 // groupOf returns nil for a listener that is not live.
 func (all *listeners) groupOf(l *SelectorListener) *group {
-	if _, live := all.bySession[l.stream.Session][l]; !live {
+	if !all.bySession.has(l.stream.Session, l) {
 		return nil
 	}
 	return all.groups[l.groupKey()]
@@ -80,8 +81,8 @@ func (all *listeners) groupOf(l *SelectorListener) *group {
 func (all *listeners) remove(l *SelectorListener) {
 	g := all.groups[l.groupKey()]
 	all.bySession.remove(l.stream.Session, l)
-	delete(g.members, l)
-	if len(g.members) == 0 {
+	g.members.Remove(l)
+	if g.members.Empty() {
 		delete(all.groups, l.groupKey())
 		all.byTrait.remove(demanded(l.selector), g)
 	}
@@ -97,7 +98,7 @@ func (all *listeners) everyone() []exchange.Address {
 
 // of returns the listeners of one session that a change within a scope may concern.
 func (all *listeners) of(session uint64, scope *selector.Selector) (audience []*SelectorListener) {
-	for l := range all.bySession[session] {
+	for l := range all.bySession.of(session) {
 		if l.selector.Overlaps(scope) {
 			audience = append(audience, l)
 		}
@@ -114,7 +115,7 @@ func addressesOf(audience []*SelectorListener) []exchange.Address {
 }
 
 func (g *group) appendTo(audience []exchange.Address) []exchange.Address {
-	for l := range g.members {
+	for l := range g.members.All {
 		audience = append(audience, l.stream.Address)
 	}
 	return audience
@@ -124,7 +125,7 @@ func (g *group) appendTo(audience []exchange.Address) []exchange.Address {
 func (all *listeners) apply(e *event, visit func(*group, effect)) {
 	all.events++
 	match := func(t trait) {
-		for g := range all.byTrait[t] {
+		for g := range all.byTrait.of(t) {
 			if g.seen == all.events {
 				continue
 			}
@@ -148,7 +149,7 @@ func (all *listeners) fanOut(e *event, present *objects, deliver func(exchange.D
 	var audiences [forms][effects][]exchange.Address
 	var bySibling []told
 	all.apply(e, func(g *group, f effect) {
-		for l := range g.members {
+		for l := range g.members.All {
 			audiences[g.form][f] = append(audiences[g.form][f], l.stream.Address)
 			if l.siblings {
 				bySibling = append(bySibling, told{l, f})

@@ -40,7 +40,7 @@ func (h *CommonResourceEventHandler) reportToAll() {
 	h.listeners.flushAll(h.deliver)
 	audiences := map[protocol.Digest][]exchange.Address{}
 	for _, g := range h.listeners.groups {
-		for l := range g.members {
+		for l := range g.members.All {
 			digest := g.digest.Plus(l.siteShift)
 			audiences[digest] = append(audiences[digest], l.stream.Address)
 		}

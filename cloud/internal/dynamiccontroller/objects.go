@@ -11,7 +11,7 @@ import (
 
 // objects is a resource's state at the handler's version. Only the handler's goroutine changes it.
 type objects struct {
-	byNamespace, byNode setIndex[string, *entry]
+	byNamespace, byNode setIndex[string, entry]
 	// bytes is the size of all the objects' JSON, kept or not.
 	bytes atomic.Int64
 
@@ -21,7 +21,7 @@ type objects struct {
 }
 
 func newObjects() *objects {
-	return &objects{byKey: map[string]*entry{}, byNamespace: setIndex[string, *entry]{}, byNode: setIndex[string, *entry]{}}
+	return &objects{byKey: map[string]*entry{}, byNamespace: setIndex[string, entry]{}, byNode: setIndex[string, entry]{}}
 }
 
 // replace swaps an entry for its successor. Either may be nil.
@@ -59,7 +59,7 @@ func (o *objects) find(key string) *entry {
 func (o *objects) anyOn(node string, fits func(*entry) bool) bool {
 	o.mu.RLock()
 	defer o.mu.RUnlock()
-	for e := range o.byNode[node] {
+	for e := range o.byNode.of(node) {
 		if fits(e) {
 			return true
 		}
@@ -74,9 +74,9 @@ func (o *objects) selected(s *selector.Selector, m *selector.Matcher) []*entry {
 	case name != "" && (namespace != "" || len(o.byNamespace) == 0):
 		candidates = func(yield func(*entry) bool) { yield(o.byKey[record.Key(namespace, name)]) }
 	case node != "":
-		candidates = maps.Keys(o.byNode[node])
+		candidates = o.byNode.of(node)
 	case namespace != "":
-		candidates = maps.Keys(o.byNamespace[namespace])
+		candidates = o.byNamespace.of(namespace)
 	}
 	var selected []*entry
 	for e := range candidates {

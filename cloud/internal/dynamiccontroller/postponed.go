@@ -48,7 +48,7 @@ func (all *listeners) fanOutBySite(e *event, deliver func(exchange.Delivery)) {
 	var due []*SelectorListener
 	waits := map[viewpoint]bool{}
 	all.apply(e, func(g *group, _ effect) {
-		for l := range g.members {
+		for l := range g.members.All {
 			v := e.viewpointOf(l)
 			if _, compared := waits[v]; !compared {
 				waits[v] = e.canWait(v)
@@ -90,7 +90,7 @@ func (all *listeners) flushAll(deliver func(exchange.Delivery)) {
 		return
 	}
 	for _, g := range all.groups {
-		all.flush(slices.Collect(maps.Keys(g.members)), deliver)
+		all.flush(slices.Collect(g.members.All), deliver)
 	}
 	all.postponed = postponed{first: all.postponed.end()}
 }

@@ -73,7 +73,7 @@ func patchBySibling(e *event, to told, all *objects) protocol.Encoded {
 func siblingsOf(pod *entry, view *selector.Matcher, all *objects) []*entry {
 	namespace, _ := pod.names()
 	var siblings []*entry
-	for other := range all.byNode[pod.node] {
+	for other := range all.byNode.of(pod.node) {
 		if theirs, _ := other.names(); other != pod && theirs == namespace && other.has(wholeObjects) && other.sizes[wholeObjects] < 4*largeBody && other.in(view) {
 			siblings = append(siblings, other)
 		}

@@ -47,18 +47,22 @@ func (c *HandlerCenter) Subscribe(stream *exchange.Stream, request *protocol.Sub
 		return s.refresh(c.collectionOf(t))
 	}
 	var started bool
-	if s.slot, started, err = c.acquire(ctx, t); err != nil {
+	if s.slot, started, err = c.acquire(stream, t); err != nil {
 		return err
 	}
 	// A handler that starts now will list the present.
 	s.present = request.Present && !started
 	s.want = s.slot.wants.hold(scope, s.form(), s.allowance())
-	s.slot.subscribers.Add(1)
-	context.AfterFunc(ctx, func() {
-		s.slot.wants.release(s.want)
-		s.slot.subscribers.Add(-1)
-	})
+	s.slot.subscribe(stream, s.want)
 	return s.run(ctx)
+}
+
+func (s *slot) subscribe(stream *exchange.Stream, w *want) {
+	s.subscribers.Add(1)
+	stream.OnEnd(func() {
+		s.wants.release(w)
+		s.subscribers.Add(-1)
+	})
 }
 
 // relayed returns a scope's target, or a refusal that names the operator's setting.
@@ -121,7 +125,11 @@ func (s *subscription) catchUp(ctx context.Context, h *CommonResourceEventHandle
 		stream: s.stream, selector: s.selector, matcher: matcher, form: s.form(), want: s.want,
 		once: s.request.Once, siblings: takesSiblings(s.request, s.selector), subscribedAt: positionOf(s.request),
 	}
-	s.answerPolls(h, l)
+	answerPoll := h.pollsOf(l)
+	s.stream.OnFrame(func(f protocol.Frame) {
+		s.onFrame(f)
+		answerPoll(f)
+	})
 	// No events are held back while a snapshot travels: the history has them.
 	// If it does not by then, the next round has less to send.
 	limit := replayLimit{bytes: anyReplay.bytes, nearNet: true}
@@ -134,6 +142,8 @@ func (s *subscription) catchUp(ctx context.Context, h *CommonResourceEventHandle
 			return err
 		}
 		if present == nil {
+			// That frees the subscription, which is larger than all that a live view needs.
+			s.stream.OnFrame(answerPoll)
 			if first {
 				s.metrics.byReplay.Inc()
 			}
@@ -162,14 +172,14 @@ func (s *subscription) sendFrom(h *CommonResourceEventHandler, l *SelectorListen
 	return s.send(present, complete)
 }
 
-func (s *subscription) answerPolls(h *CommonResourceEventHandler, l *SelectorListener) {
+// pollsOf returns what answers a listener's polls, and ignores other frames.
+func (h *CommonResourceEventHandler) pollsOf(l *SelectorListener) func(protocol.Frame) {
 	var polled atomic.Bool
-	s.stream.OnFrame(func(f protocol.Frame) {
-		s.onFrame(f)
+	return func(f protocol.Frame) {
 		if _, poll := f.(*protocol.Poll); poll && !polled.Swap(true) {
 			go h.do(func() { polled.Store(false); h.report(l) }) //nolint:errcheck // an ended handler has told the node
 		}
-	})
+	}
 }
 
 // awaitFloor waits until the handler cannot take the node back.

@@ -1,6 +1,11 @@
 package dynamiccontroller
 
-import "github.com/metarelay/metarelay/pkg/selector"
+import (
+	"iter"
+
+	"github.com/metarelay/metarelay/cloud/internal/smallset"
+	"github.com/metarelay/metarelay/pkg/selector"
+)
 
 // trait is something that an object has and that a scope may demand. The zero trait is every object's.
 // Scopes are indexed by one, so that an object is matched only against those that may select it.
@@ -42,18 +47,32 @@ func visitTraits(e *entry, visit func(trait)) {
 }
 
 // setIndex maps keys to sets, and keeps no empty set.
-type setIndex[K, V comparable] map[K]map[V]struct{}
+type setIndex[K comparable, V any] map[K]smallset.Set[V]
 
-func (x setIndex[K, V]) add(key K, value V) {
-	if x[key] == nil {
-		x[key] = map[V]struct{}{}
-	}
-	x[key][value] = struct{}{}
+func (x setIndex[K, V]) add(key K, value *V) {
+	set := x[key]
+	set.Add(value)
+	x[key] = set
 }
 
-func (x setIndex[K, V]) remove(key K, value V) {
-	delete(x[key], value)
-	if len(x[key]) == 0 {
+func (x setIndex[K, V]) remove(key K, value *V) {
+	set := x[key]
+	set.Remove(value)
+	if set.Empty() {
 		delete(x, key)
+	} else {
+		x[key] = set
+	}
+}
+
+func (x setIndex[K, V]) has(key K, value *V) bool {
+	set := x[key]
+	return set.Has(value)
+}
+
+func (x setIndex[K, V]) of(key K) iter.Seq[*V] {
+	return func(yield func(*V) bool) {
+		set := x[key]
+		set.All(yield)
 	}
 }

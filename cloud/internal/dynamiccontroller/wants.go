@@ -36,13 +36,13 @@ type wants struct {
 	mu      sync.Mutex
 	shape   *shape
 	byKey   map[groupKey]*want
-	byTrait setIndex[trait, *want]
+	byTrait setIndex[trait, want]
 	// ended are those whose bodies have yet to be let go.
 	ended []*want
 }
 
 func newWants(linger time.Duration) *wants {
-	return &wants{linger: linger, shrunk: make(chan struct{}, 1), byKey: map[groupKey]*want{}, byTrait: setIndex[trait, *want]{}}
+	return &wants{linger: linger, shrunk: make(chan struct{}, 1), byKey: map[groupKey]*want{}, byTrait: setIndex[trait, want]{}}
 }
 
 // hold returns the want of a scope, which must be released.
@@ -153,7 +153,7 @@ func (all *wants) each(e *entry, visit func(*want)) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	visitTraits(e, func(t trait) {
-		for w := range all.byTrait[t] {
+		for w := range all.byTrait.of(t) {
 			if w.matcher != nil && e.in(w.matcher) {
 				visit(w)
 			}

@@ -5,7 +5,6 @@ package exchange
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -69,8 +68,8 @@ func (e *Exchange) Handle(m Upstream) {
 	_, cancelled := m.Frame.(*protocol.Cancel)
 	switch {
 	case m.Opens && e.streams != nil:
-		s = &Stream{Address: m.From, Node: m.Node, exchange: e, handle: new(atomic.Pointer[func(protocol.Frame)])}
-		s.ctx, s.cancel = context.WithCancel(context.Background())
+		s = &Stream{Address: m.From, Node: m.Node, exchange: e, shared: &shared{}}
+		s.ctx, s.stop = context.WithCancel(context.Background())
 		e.streams[m.From] = s
 		e.serving.Go(func() {
 			s.run(func() error { return e.service(s, m.Frame) })

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 
 	"k8s.io/klog/v2"
@@ -18,8 +19,44 @@ type Stream struct {
 
 	exchange *Exchange
 	ctx      context.Context
-	cancel   context.CancelFunc
-	handle   *atomic.Pointer[func(protocol.Frame)]
+	*shared
+}
+
+// shared is what a stream has in common with its parts.
+type shared struct {
+	stop   context.CancelFunc
+	handle atomic.Pointer[func(protocol.Frame)]
+
+	mu    sync.Mutex
+	ended bool
+	onEnd []func()
+}
+
+// OnEnd is context.AfterFunc for the stream's context, at a tenth of the memory. The functions run in turn, in one goroutine.
+func (s *shared) OnEnd(do func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended {
+		go do()
+		return
+	}
+	s.onEnd = append(s.onEnd, do)
+}
+
+func (s *shared) cancel() {
+	s.stop()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	onEnd := s.onEnd
+	s.ended, s.onEnd = true, nil
+	if len(onEnd) == 0 {
+		return
+	}
+	go func() {
+		for _, do := range onEnd {
+			do()
+		}
+	}()
 }
 
 // Context ends with the stream.

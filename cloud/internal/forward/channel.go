@@ -2,7 +2,6 @@ package forward
 
 import (
 	"bytes"
-	"context"
 	"io"
 	"net/http"
 	"sync"
@@ -60,7 +59,7 @@ type openChannel struct {
 // Channel answers a node's requests on a stream, one after the other.
 func (f *Forwarder) Channel(s *exchange.Stream, opening *protocol.Channel) error {
 	c := &openChannel{forwarder: f, stream: s, tokenSize: len(opening.Token), end: channel.Accept(opening)}
-	context.AfterFunc(s.Context(), c.release)
+	s.OnEnd(c.release)
 	c.begin(&opening.First)
 	return nil
 }
