@@ -19,6 +19,7 @@ SOAK_FAULTS ?= 500
 CLUSTER_FAULTS ?= 24
 NODE_ROUNDS ?= 2
 SIM_FAULTS ?= 100000
+IDLE_TIME ?= 62m
 REQUESTS ?= 20000
 DIST ?= dist
 ARCHS ?= amd64 arm64 arm
@@ -28,7 +29,7 @@ IMAGE_ARCH ?= $(shell $(GO) env GOARCH)
 DOCKER ?= docker
 
 .DEFAULT_GOAL := help
-.PHONY: help build cloudcore dist image cloudcore-image demo test test-core test-clusters test-node test-kubeedge test-clients test-packaging test-release differential sim soak fuzz bench lint clean
+.PHONY: help build cloudcore dist image cloudcore-image demo test test-core test-clusters test-node test-kubeedge test-clients test-packaging test-release differential sim soak fuzz bench bench-node lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -108,9 +109,13 @@ fuzz: ## Fuzz each decoder for a minute
 	$(GO) test -run='^$$' -fuzz=FuzzDecode -fuzztime=1m ./pkg/protocol
 	$(GO) test -run='^$$' -fuzz=FuzzApply -fuzztime=1m ./pkg/protocol
 	$(GO) test -run='^$$' -fuzz=FuzzAssembler -fuzztime=1m ./internal/link
+	$(GO) test -run='^$$' -fuzz=FuzzAsked -fuzztime=1m ./internal/channel
 
-bench: ## Measure the programs beside the apiserver, in ten to twenty minutes (BENCH_FLAGS=-only=REGEXP)
+bench: ## Measure the programs beside the apiserver, in about forty minutes (BENCH_FLAGS=-only=REGEXP)
 	$(GO) test -run='^$$' -bench=Relay -benchtime=1x -timeout=0 -v ./test/bench $(BENCH_FLAGS)
+
+bench-node: ## Measure a real node's IP bytes and disk writes beside a twin, in 75 minutes (needs root; IDLE_TIME=62m)
+	$(GO) test -tags=node -vet=off -count=1 -timeout=0 -v -run=TestCost ./test/node -idle=$(IDLE_TIME)
 
 # golangci-lint caches findings with their paths, so checkouts cannot share its cache.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache

@@ -127,7 +127,7 @@ func (pair twins) measureLease() {
 	slices.Sort(relayed)
 	slices.Sort(direct)
 	median := cost{relayed[periods/2], direct[periods/2]}
-	printRow("One Lease renewal", fmt.Sprintf("%.0f B", median.relayed), fmt.Sprintf("%.0f B", median.direct), "300 B, go for 240", median.relayed <= 300)
+	printRow("From one Lease renewal to the next", fmt.Sprintf("%.0f B", median.relayed), fmt.Sprintf("%.0f B", median.direct), "300 B, go for 240", median.relayed <= 300)
 }
 
 func (pair twins) measureJobs() {
