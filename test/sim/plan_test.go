@@ -48,6 +48,9 @@ func newPlan(seed uint64, random *rand.Rand) plan {
 		p.Thrift = true
 	case 2, 6:
 		p.Resource, p.Collection.Kind = "events", "Event"
+	case 3, 7:
+		// Their patches go to the journal. The model takes them with a ConfigMap's content.
+		p.Resource = "services"
 	}
 	if seed%16 == 4 {
 		p.Collection.Objects, p.Collection.Padding = 16, 50_000

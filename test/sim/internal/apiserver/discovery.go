@@ -23,6 +23,7 @@ var resources = []*resource{
 	{name: "configmaps", kind: "ConfigMap", namespaced: true},
 	{name: "events", kind: "Event", namespaced: true, fields: []string{"type", "reason"}},
 	{name: "secrets", kind: "Secret", namespaced: true, fields: []string{"type"}},
+	{name: "services", kind: "Service", namespaced: true},
 	{name: "nodes", kind: "Node"},
 	{group: "coordination.k8s.io", name: "leases", kind: "Lease", namespaced: true},
 	{group: rbac, name: "roles", kind: "Role", namespaced: true, forbidden: true},
