@@ -169,7 +169,7 @@ func (f *fleet) measureSteady() []row {
 func (f *fleet) measureReconnect() row {
 	cloud := f.startCloud()
 	defer cloud.Kill()
-	f.connect(f.members, cloud, 64)
+	f.connect(f.members, cloud, len(f.members)/4)
 	cloud.Kill()
 	disconnect(f.members)
 	called := f.calls()

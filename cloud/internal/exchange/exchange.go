@@ -20,9 +20,9 @@ type Upstream struct {
 	From Address
 	// Node is the name in the node's certificate.
 	Node string
-	// Opens marks a stream's first frame.
-	Opens bool
-	Frame protocol.Frame
+	// Opens marks a stream's first frame, and Resumed one that has come in a Resume.
+	Opens, Resumed bool
+	Frame          protocol.Frame
 }
 
 // Delivery is a frame on its way to the hub, once for its whole audience.
@@ -53,11 +53,13 @@ type Exchange struct {
 	mu      sync.Mutex
 	streams map[Address]*Stream // nil once stopped
 	serving sync.WaitGroup
+
+	turns turns
 }
 
 // New returns an exchange that answers through deliver.
 func New(deliver func(Delivery), service Service, refused func(protocol.Reason)) *Exchange {
-	return &Exchange{deliver: deliver, service: service, refused: refused, streams: map[Address]*Stream{}}
+	return &Exchange{deliver: deliver, service: service, refused: refused, streams: map[Address]*Stream{}, turns: turns{bySession: map[uint64]*line{}}}
 }
 
 // Handle takes a message from the controller's inbox. It never blocks.
@@ -71,9 +73,11 @@ func (e *Exchange) Handle(m Upstream) {
 		s = &Stream{Address: m.From, Node: m.Node, exchange: e, shared: &shared{}}
 		s.ctx, s.stop = context.WithCancel(context.Background())
 		e.streams[m.From] = s
-		e.serving.Go(func() {
-			s.run(func() error { return e.service(s, m.Frame) })
-		})
+		if m.Resumed {
+			e.turns.add(turn{s, func() { e.serve(s, m.Frame) }})
+		} else {
+			e.serve(s, m.Frame)
+		}
 	case s == nil:
 	case cancelled:
 		s.cancel()
@@ -85,6 +89,13 @@ func (e *Exchange) Handle(m Upstream) {
 	}
 }
 
+func (e *Exchange) serve(s *Stream, opening protocol.Frame) {
+	e.serving.Go(func() {
+		defer s.endTurn()
+		s.run(func() error { return e.service(s, opening) })
+	})
+}
+
 // Run waits for ctx to end, then ends all streams and waits for their services.
 func (e *Exchange) Run(ctx context.Context) error {
 	<-ctx.Done()
@@ -94,6 +105,7 @@ func (e *Exchange) Run(ctx context.Context) error {
 	}
 	e.streams = nil
 	e.mu.Unlock()
+	e.turns.stop()
 	e.serving.Wait()
 	return nil
 }

@@ -26,6 +26,8 @@ type Stream struct {
 type shared struct {
 	stop   context.CancelFunc
 	handle atomic.Pointer[func(protocol.Frame)]
+	// turn ends the stream's turn, and is nil if it has none.
+	turn atomic.Pointer[func()]
 
 	mu    sync.Mutex
 	ended bool
@@ -41,6 +43,12 @@ func (s *shared) OnEnd(do func()) {
 		return
 	}
 	s.onEnd = append(s.onEnd, do)
+}
+
+func (s *shared) endTurn() {
+	if end := s.turn.Swap(nil); end != nil {
+		(*end)()
+	}
 }
 
 func (s *shared) cancel() {
@@ -96,6 +104,7 @@ func (s *Stream) SendEncoded(frame protocol.Encoded, sent chan<- struct{}) {
 	if s.ctx.Err() == nil {
 		s.exchange.deliver(Delivery{To: []Address{s.Address}, Frame: frame, Sent: sent})
 	}
+	s.endTurn()
 }
 
 // Refuse tells the node why the stream ends, and ends it.

@@ -60,13 +60,13 @@ func (s *session) run(ctx context.Context) error {
 	s.streams = streamTable{}
 	s.mu.Unlock()
 	for stream := range streams {
-		s.pass(stream, &protocol.Cancel{}, false)
+		s.hub.Controller.Send(s.upstream(stream, &protocol.Cancel{}))
 	}
 	return err
 }
 
-func (s *session) pass(stream uint64, frame protocol.Frame, opens bool) {
-	s.hub.Controller.Send(exchange.Upstream{From: exchange.Address{Session: s.id, Stream: stream}, Node: s.node, Opens: opens, Frame: frame})
+func (s *session) upstream(stream uint64, frame protocol.Frame) exchange.Upstream {
+	return exchange.Upstream{From: exchange.Address{Session: s.id, Stream: stream}, Node: s.node, Frame: frame}
 }
 
 func (s *session) receive(stream uint64, encoded protocol.Encoded) error {
@@ -82,12 +82,12 @@ func (s *session) receive(stream uint64, encoded protocol.Encoded) error {
 	if resumed, is := frame.(*protocol.Resume); is {
 		return s.resume(resumed)
 	}
-	return s.take(stream, frame, encoded.Size())
+	return s.take(s.upstream(stream, frame), encoded.Size())
 }
 
 func (s *session) resume(resumed *protocol.Resume) error {
 	for _, stream := range resumed.Cancels {
-		if err := s.take(stream, &protocol.Cancel{}, 0); err != nil {
+		if err := s.take(s.upstream(stream, &protocol.Cancel{}), 0); err != nil {
 			return err
 		}
 	}
@@ -99,22 +99,24 @@ func (s *session) resume(resumed *protocol.Resume) error {
 		if o.Stream <= protocol.NoticeStream {
 			return errors.New("the node opened a stream that is not its own")
 		}
-		if err := s.take(o.Stream, o.Frame, o.Size); err != nil {
+		m := s.upstream(o.Stream, o.Frame)
+		m.Resumed = true
+		if err := s.take(m, o.Size); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *session) take(stream uint64, frame protocol.Frame, size int) error {
+func (s *session) take(m exchange.Upstream, size int) (err error) {
 	s.mu.Lock()
-	opens, err := s.streams.received(stream, frame, size)
-	if _, cancel := frame.(*protocol.Cancel); cancel {
-		s.conn.Drop(stream)
+	m.Opens, err = s.streams.received(m.From.Stream, m.Frame, size)
+	if _, cancel := m.Frame.(*protocol.Cancel); cancel {
+		s.conn.Drop(m.From.Stream)
 	}
 	s.mu.Unlock()
 	if err == nil {
-		s.pass(stream, frame, opens)
+		s.hub.Controller.Send(m)
 	}
 	return err
 }
