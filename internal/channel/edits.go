@@ -34,8 +34,8 @@ func editsOf(base, target []byte) (edits []byte, few bool) {
 		if !found {
 			break
 		}
-		edits = binary.AppendUvarint(edits, uint64(keep)) //nolint:gosec // a length
-		edits = append(edits, byte(drop<<4|add))          //nolint:gosec // each has four bits
+		edits = binary.AppendUvarint(edits, uint64(keep))
+		edits = append(edits, byte(drop<<4|add)) //nolint:gosec // each has four bits
 		edits = append(edits, target[:add]...)
 		base, target = base[drop:], target[add:]
 	}

@@ -65,7 +65,7 @@ func AppendApplied(to, base, delta []byte) ([]byte, error) {
 	if !walkDelta(base, delta[n:], func(piece []byte) { total += uint64(len(piece)) }) || total != size {
 		return nil, errBadDelta
 	}
-	target := slices.Grow(to, int(size)) //nolint:gosec // it is bounded above
+	target := slices.Grow(to, int(size))
 	walkDelta(base, delta[n:], func(piece []byte) { target = append(target, piece...) })
 	return target, nil
 }

@@ -43,8 +43,10 @@ const (
 	FeaturesHeader = "Metarelay-Features"
 	// FeatureTunnels says that the cloud takes a Request with Upgrade, with More, and with any header.
 	FeatureTunnels = "tunnels"
-	// FeatureChannels says that the cloud takes a Channel, and FeatureResume that it takes a Resume.
-	FeatureChannels, FeatureResume = "channels", "resume"
+	// FeatureChannels says that the cloud takes a Channel.
+	FeatureChannels = "channels"
+	// FeatureResume says that the cloud takes a Resume.
+	FeatureResume = "resume"
 	// FeatureRepeats says that the node takes a frame once for several streams.
 	FeatureRepeats = "repeats"
 	// UnableHeader says why the cloud cannot serve, if it cannot. It is on the 426 that an admitted node gets without a WebSocket.

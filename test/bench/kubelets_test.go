@@ -126,7 +126,7 @@ func (m *member) renew(ctx context.Context, channel *simnode.Channel, renewed *a
 		renewed.Add(1)
 	}
 	if ctx.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // the measurement is over
 	}
 	return fmt.Errorf("the Lease of %s: %s: %w", m.name, lease, err)
 }

@@ -13,7 +13,7 @@ func packetsOf(conn *net.TCPConn) (packets, resent int64) {
 		return 0, 0
 	}
 	_ = raw.Control(func(fd uintptr) { // a closed connection has no more
-		if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil { //nolint:gosec // a descriptor
+		if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
 			packets, resent = int64(info.Segs_in)+int64(info.Segs_out), int64(info.Bytes_retrans) //nolint:gosec // a count
 		}
 	})

@@ -31,7 +31,7 @@ func TestSurveyNoticesEachKindOfChange(t *testing.T) {
 	Run(t, func(s *Sandbox) {
 		network, err := currentNetwork()
 		must(t, err)
-		router, err := newRouter()
+		router, err := newRouter(false)
 		must(t, err)
 		left, mounted := s.cgroups.child(newCgroupName()), filepath.Join(os.TempDir(), "mounted")
 		before, err := surveyHost(left)
@@ -57,7 +57,7 @@ func TestRouterHasNoWayOut(t *testing.T) {
 	Run(t, func(*Sandbox) {
 		network, err := currentNetwork()
 		must(t, err)
-		router, err := newRouter()
+		router, err := newRouter(false)
 		must(t, err)
 		must(t, router.attach(network, controlPlanePort))
 		if routes, err := router.links.RouteGet(net.IPv4(203, 0, 113, 1)); !errors.Is(err, syscall.ENETUNREACH) {
