@@ -75,6 +75,14 @@ func TestStatusTellsWhereTheBytesWentAcrossARestart(t *testing.T) {
 	s.SetValue("a", site.Noise("a", size))
 	reader, _ := s.Reader("agent", "configmaps")
 	s.AwaitCode(edge.API.As(reader.Token), s.Path("configmaps"), http.StatusOK)
+	// The node knows this token's user only after a read, when its channel is open already.
+	write := func(text string) {
+		s.Do(edge.API, http.MethodPatch, s.Path("configmaps/a"), fmt.Sprintf(`{"data":{"value":%q}}`, text))
+	}
+	write("")
+	write("small")
+	s.Get(edge.API, s.Path("configmaps"))
+	write(site.Noise("b", size/5))
 	s.Cut(edge)
 	s.Must(edge.Stop())
 	s.Start(edge.Process)
@@ -82,6 +90,9 @@ func TestStatusTellsWhereTheBytesWentAcrossARestart(t *testing.T) {
 	month, crossed := gjson.Get(status("-o", "json"), "usage.month"), edge.Link.Bytes()
 	if total := month.Get("bytes").Int(); total < crossed || total > crossed*5/4 {
 		t.Errorf("it has counted %d B, and the link %d without headers", total, crossed)
+	}
+	if got := month.Get("byCaller.admin").Int(); got < size/10 {
+		t.Errorf("the writer has %d B in %s", got, month)
 	}
 	for table, name := range map[string]string{"byView": s.Path("configmaps"), "byCaller": reader.User} {
 		if got := month.Get(table).Map()[name].Int(); got < size*7/10 || !strings.Contains(status(), name) {

@@ -24,14 +24,18 @@ func newStatusCommand(config *edge.Config) *cobra.Command {
 
 // readable keeps one long selector from making every row wrap. The JSON has it whole.
 func readable(scope string) string {
-	const width = 100
 	if plain, err := url.QueryUnescape(scope); err == nil {
 		scope = plain
 	}
-	if runes := []rune(scope); len(runes) > width {
+	return shortened(scope)
+}
+
+func shortened(text string) string {
+	const width = 100
+	if runes := []rune(text); len(runes) > width {
 		return string(runes[:width-1]) + "…"
 	}
-	return scope
+	return text
 }
 
 func printStatus(to io.Writer, r status.Report) error {

@@ -27,11 +27,14 @@ func usageRows(r *usage.Report) [][]string {
 	if r == nil || r.Month.Bytes == 0 {
 		return nil
 	}
-	return slices.Concat(tableRows("LINK USE BY VIEW", r.Today.ByView, r.Month.ByView), tableRows("LINK USE BY CALLER", r.Today.ByCaller, r.Month.ByCaller))
+	return slices.Concat(
+		tableRows("LINK USE BY VIEW", r.Today.ByView, r.Month.ByView, readable),
+		tableRows("LINK USE BY CALLER", r.Today.ByCaller, r.Month.ByCaller, shortened),
+	)
 }
 
 // tableRows has the month's largest, and today's, which may be new.
-func tableRows(title string, today, month usage.Table) [][]string {
+func tableRows(title string, today, month usage.Table, show func(name string) string) [][]string {
 	largest := func(t usage.Table) []string { return t.Names()[:min(len(t), shownRows)] }
 	shown := largest(month)
 	for _, name := range largest(today) {
@@ -41,7 +44,7 @@ func tableRows(title string, today, month usage.Table) [][]string {
 	}
 	rows := [][]string{nil, {title, "TODAY", "MONTH"}}
 	for _, name := range shown {
-		rows = append(rows, []string{readable(name), bytesOf(today[name]), bytesOf(max(month[name], today[name]))})
+		rows = append(rows, []string{show(name), bytesOf(today[name]), bytesOf(max(month[name], today[name]))})
 	}
 	rest := func(t usage.Table) (bytes int64) {
 		for name := range t {

@@ -142,6 +142,7 @@ func (v *View) advance(stamp uint64, patches []Patch, change func(*Record)) {
 	all, before := v.views, v.Record()
 	for _, p := range patches {
 		all.disk.deltas.add(p)
+		all.disk.journal.patched.Insert(p.Result.Key)
 	}
 	v.edit(func(r *Record) {
 		if v.ahead == nil {
@@ -206,6 +207,15 @@ func (v *View) putAhead(t *tx, skip func(key string) bool) error {
 		}
 	}
 	return nil
+}
+
+// eraseDeleted has the journal lose its text of the objects that a commit may have taken out of the view.
+func (v *View) eraseDeleted(c *Commit, before *Record) {
+	j := &v.views.disk.journal
+	replaced := c.Whole && before.Objects > 0 && j.patched.Len() > 0
+	if v.journals() && (replaced || j.patched.HasAny(c.Delete...)) {
+		j.foldSoon()
+	}
 }
 
 // caughtUp hears that the journal's entries for the view are of no more use.

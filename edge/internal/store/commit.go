@@ -171,6 +171,7 @@ func (v *View) Commit(c *Commit) error {
 	}
 	v.edit(apply)
 	v.caughtUp()
+	v.eraseDeleted(c, before)
 	v.lost.Store(false)
 	v.views.space.count(&before.Content, -1)
 	v.views.space.count(&c.Content, 1)

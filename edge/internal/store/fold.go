@@ -3,18 +3,25 @@ package store
 import (
 	"errors"
 	"os"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
 )
 
 // openJournal puts the views where the journal has left them.
 func (s *Store) openJournal() {
 	d := s.disk
-	entries, size := readJournal(d.path+journalSuffix, s.lastKey)
+	entries, size, damaged := readJournal(d.path+journalSuffix, s.lastKey)
+	if damaged {
+		klog.ErrorS(nil, "The journal is damaged; some views go back to an earlier state until they catch up", "file", d.path+journalSuffix)
+		s.corruptions.Inc()
+	}
+	d.journal = journal{path: d.path + journalSuffix, key: d.key, size: size, limit: min(d.logBytes, maxJournal), patched: sets.New[string]()}
 	for _, entry := range entries {
 		if v := s.Views.byID[entry.View]; v != nil {
 			v.replay(entry)
 		}
 	}
-	d.journal = journal{path: d.path + journalSuffix, key: d.key, size: size, limit: min(d.logBytes, maxJournal)}
 	// Nothing tells how old it is.
 	if info, err := os.Stat(d.journal.path); err == nil && info.Size() > 0 {
 		d.journal.foldSoon()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/fxamacker/cbor/v2"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/metarelay/metarelay/edge/internal/seal"
 	"github.com/metarelay/metarelay/pkg/protocol"
@@ -58,25 +59,27 @@ type journal struct {
 	// foldAt is when it is to be emptied, and zero while it is empty.
 	foldAt   time.Time
 	unsynced bool
+	// patched has the keys of the objects that it has text of.
+	patched sets.Set[string]
 }
 
-// readJournal returns the entries up to the first that is not whole, and where that begins.
-func readJournal(path string, key seal.Key) (entries []*journalEntry, size int64) {
+// readJournal returns the entries up to the first that is not whole, and where that begins. A power cut leaves that one short or zeroed. Any other is damaged.
+func readJournal(path string, key seal.Key) (entries []*journalEntry, size int64, damaged bool) {
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, 0
+		return nil, 0, false
 	}
 	defer file.Close()
 	rest, _ := io.ReadAll(io.LimitReader(file, maxJournal)) // what cannot be read is lost, as to a power cut
 	for {
 		length, n := binary.Uvarint(rest)
-		if n <= 0 || length > uint64(len(rest[n:])) {
-			return entries, size
+		if n <= 0 || length == 0 || length > uint64(len(rest[n:])) {
+			return entries, size, false
 		}
 		plain, err := key.Open(rest[n:][:length], journalContext)
 		entry := &journalEntry{}
 		if err != nil || cbor.Unmarshal(plain, entry) != nil {
-			return entries, size
+			return entries, size, rest[n:][length-1] != 0
 		}
 		entries = append(entries, entry)
 		rest = rest[n:][length:]
@@ -143,6 +146,7 @@ func (j *journal) empty() error {
 		return err
 	}
 	j.size, j.foldAt, j.unsynced = 0, time.Time{}, true
+	j.patched.Clear()
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"pgregory.net/rapid"
 
 	"github.com/metarelay/metarelay/edge/internal/seal"
@@ -151,4 +152,40 @@ func TestViewsThatShareJournalledBodiesStayWhole(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestDeletedObjectLeavesTheJournalWithTheNextUpkeep(t *testing.T) {
+	dir := t.TempDir()
+	s := open(t, dir, seal.Key{}, roomy)
+	v := fillPatched(t, s, "a", podsOf("a", 2, 5000))
+	v.patch(t, "a/pod-0", 6)
+	// The first was never patched, and so is not worth a fold.
+	for _, key := range []string{"a/pod-1", "a/pod-0"} {
+		next := maps.Clone(v.content)
+		delete(next, key)
+		must(t, v.Commit(change(v.View, v.content, next)))
+		v.content = next
+		s.Upkeep(retiredFor)
+		if left := filesOf(t, dir)["db.changes"] != ""; left != (len(next) > 0) {
+			t.Errorf("without %s, the journal is left: %v", key, left)
+		}
+	}
+}
+
+func TestDamagedJournalIsCounted(t *testing.T) {
+	dir := t.TempDir()
+	v := fillPatched(t, open(t, dir, seal.Key{}, roomy), "a", podsOf("a", 1, 5000))
+	v.patch(t, "a/pod-0", 6)
+	all := filesOf(t, dir)
+	whole := all["db.changes"]
+	for journal, want := range map[string]float64{whole: 0, whole[:40]: 0, whole + "\x00\x00": 0, whole[:30] + "damage" + whole[36:]: 1} {
+		all["db.changes"] = journal
+		registry := prometheus.NewRegistry()
+		registry.MustRegister(open(t, all.restore(t), seal.Key{}, roomy).corruptions)
+		metrics, err := registry.Gather()
+		must(t, err)
+		if got := metrics[0].GetMetric()[0].GetCounter().GetValue(); got != want {
+			t.Errorf("%q counts %v times", journal, got)
+		}
+	}
 }

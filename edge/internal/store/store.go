@@ -69,7 +69,7 @@ func Open(options Options) (*Store, error) {
 	s := &Store{
 		Views:  &Views{disk: d, bodies: bodies, space: &space{budget: options.Budget}, byID: map[int64]*View{}},
 		Bodies: bodies, entries: &entries{disk: d, unsaved: sets.New[entryKey]()}, disk: d,
-		corruptions: counter("corruptions", "Corrupt databases that were replaced."), rebuilt: make(chan struct{}, 1),
+		corruptions: counter("corruptions", "Corrupt databases and journals that were replaced."), rebuilt: make(chan struct{}, 1),
 	}
 	d.rebuild = s.rebuild
 	if err := s.open(); err != nil {

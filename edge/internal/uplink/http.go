@@ -163,6 +163,7 @@ func (u *Uplink) findStream(request *Request, link State, response *Response) (f
 		response.channel, response.stream = c, c.stream
 	}
 	if response.stream != nil {
+		response.stream.chargeTo(request.Account)
 		return protocol.Encode(opening), nil
 	}
 	response.stream, frame, err = u.add(request.Account, opening)

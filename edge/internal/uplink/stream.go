@@ -25,7 +25,6 @@ type Stream struct {
 	openingBytes int
 	ready        chan struct{}
 	arrived      func(stream uint64) time.Time
-	account      usage.Account
 	// view says that it was opened with a Subscribe, which had this digest.
 	view   bool
 	digest protocol.Digest
@@ -39,8 +38,9 @@ type Stream struct {
 	cancelled bool
 
 	// Under the uplink's mutex.
-	queue []Inbound
-	lost  bool
+	account usage.Account
+	queue   []Inbound
+	lost    bool
 	// answered says that a frame has come, and over that no more will.
 	answered, over bool
 	// unsettled is the At of the oldest frame that has been taken since the last call of Settled.
@@ -90,6 +90,13 @@ func (s *Stream) quiet() bool {
 	s.uplink.mu.Lock()
 	defer s.uplink.mu.Unlock()
 	return !s.lost && !s.over && len(s.queue) == 0
+}
+
+// chargeTo is for a channel's next request. Its caller may have become known since the last.
+func (s *Stream) chargeTo(account usage.Account) {
+	s.uplink.mu.Lock()
+	defer s.uplink.mu.Unlock()
+	s.account = account
 }
 
 // divert has the frames of a request's bodies go to them, unless the stream is lost already.
