@@ -100,7 +100,7 @@ func (all *rights) join(c *claims, scope *selector.Selector, h *holder) *right {
 	defer all.mu.Unlock()
 	if all.held[key] == nil {
 		all.mu.Unlock()
-		fresh := all.newRight(h.stream, c, scope)
+		fresh := all.newRight(h.stream, c, key, scope)
 		all.mu.Lock()
 		if all.held[key] == nil {
 			all.held[key] = fresh
@@ -114,8 +114,8 @@ func (all *rights) join(c *claims, scope *selector.Selector, h *holder) *right {
 }
 
 // newRight has no verbs yet, unless it is a node's own and the grant's word will do. It may wait to see the node's pods.
-func (all *rights) newRight(s *exchange.Stream, c *claims, scope *selector.Selector) *right {
-	key, node := keyOf(c.Caller.User, scope), s.Node
+func (all *rights) newRight(s *exchange.Stream, c *claims, key rightKey, scope *selector.Selector) *right {
+	node := s.Node
 	r := &right{key: key, user: c.Caller.User, scope: scope, may: permissions{}}
 	if r.user.Name == NodeUser(node).Username && mayFollowPods(scope) {
 		r.node = node
