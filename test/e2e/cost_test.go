@@ -50,14 +50,12 @@ func TestNameWatchesResumeForAFewBytesEach(t *testing.T) {
 		s.AwaitCode(edge.API.As(account.Token), uri, http.StatusOK)
 		w = s.Watch(edge.API.As(account.Token), uri)
 	}
-	s.Cut(edge)
-	s.Crash(cloud.Process)
-	before := edge.Link.Bytes()
-	s.Mend(edge)
-	s.AwaitMetric(edge.Admin, names, "metarelay_edge_views", "live")
-	if cost := edge.Link.Bytes() - before; cost > handshake+names*each {
-		t.Errorf("it takes %d B", cost)
-	}
+	s.ExpectCostWithin(edge, handshake+names*each, func() {
+		s.Cut(edge)
+		s.Crash(cloud.Process)
+		s.Mend(edge)
+		s.AwaitMetric(edge.Admin, names, "metarelay_edge_views", "live")
+	})
 	last := all[names-1]
 	s.SetValue(last, "new")
 	s.ExpectEvents(w, "ADDED "+last, "MODIFIED "+last)

@@ -18,3 +18,19 @@ func (s *Site) UsualCost(edge *relay.Edge, work func(round int)) int64 {
 	slices.Sort(costs)
 	return costs[len(costs)/2]
 }
+
+// ExpectCostWithin is for work that is too slow for UsualCost, and fails only if every try takes more TCP payload than the limit.
+// Tests share a cluster, and each CRD that another one makes meanwhile sends 3 kB of discovery down the link.
+func (s *Site) ExpectCostWithin(edge *relay.Edge, limit int64, work func()) {
+	s.T.Helper()
+	costs := make([]int64, 8)
+	for try := range costs {
+		before := edge.Link.Bytes()
+		work()
+		costs[try] = edge.Link.Bytes() - before
+		if costs[try] <= limit {
+			return
+		}
+	}
+	s.T.Errorf("it takes %v B, and should take %d at most", costs, limit)
+}
