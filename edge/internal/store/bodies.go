@@ -52,6 +52,8 @@ func (b *Bodies) Encoded(room *Room, o *Object, encoding Encoding, encode func(j
 	}
 	encoded, err := encode(json)
 	if err == nil {
+		// JSON is read again in a fraction of the time that an encoding takes.
+		b.cache.dropIfShort(cacheKey{o.Digest, JSON})
 		b.cache.put(key, encoded)
 	}
 	return encoded, err

@@ -29,3 +29,25 @@ func TestPreloadedBodiesNeedNoDisk(t *testing.T) {
 		}
 	}
 }
+
+func TestEncodingsThatFitTheCacheAreNotPushedOutByTheirJSON(t *testing.T) {
+	const size = 2 * maxCompacted
+	s := open(t, t.TempDir(), seal.Key{}, roomy)
+	all := podsOf("a", int(s.Bodies.cache.budget.CacheLimit()*2/3/size), size)
+	fill(t, s, "a", all)
+	var encodings int
+	encode := func(json []byte) ([]byte, error) {
+		encodings++
+		return slices.Clone(json), nil
+	}
+	for range 3 {
+		encodings = 0
+		for _, o := range objectsOf(all.records()) {
+			_, err := s.Bodies.Encoded(nil, o, Protobuf, encode)
+			must(t, err)
+		}
+	}
+	if encodings > 0 {
+		t.Errorf("the third list encodes %d of %d again", encodings, len(all))
+	}
+}

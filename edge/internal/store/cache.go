@@ -127,11 +127,22 @@ func (c *cache) put(key cacheKey, bytes []byte) {
 	c.shrink(0)
 }
 
+// short says that little room is left.
+func (c *cache) short() bool { return c.budget.Cache.Used() >= c.budget.CacheLimit()*3/4 }
+
+func (c *cache) dropIfShort(key cacheKey) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.short() {
+		c.items.Remove(key)
+	}
+}
+
 // baseFor returns nil unless a delta is worth a try.
 func (c *cache) baseFor(key cacheKey, size int) *cached {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if size > maxCompacted || c.budget.Cache.Used() < c.budget.CacheLimit()*3/4 || c.items.Contains(key) {
+	if size > maxCompacted || !c.short() || c.items.Contains(key) {
 		return nil
 	}
 	return c.siblings[key.encoding].next()
