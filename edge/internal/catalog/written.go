@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/metarelay/metarelay/edge/internal/mirror"
@@ -102,28 +101,25 @@ func (w *write) await(ctx context.Context) error {
 	slices.SortFunc(touched, func(a, b *view) int { return b.record().UsedAt.Compare(a.record().UsedAt) })
 	ctx, done := w.options.Uplink.Guard(ctx, 0)
 	defer done()
+	w.bringForward(ctx, touched)
+	if !w.options.Uplink.Online() && slices.ContainsFunc(touched, func(v *view) bool { return !w.reflectedIn(v) && !w.shadowed(v) }) {
+		return uplink.ErrOffline
+	}
+	return nil
+}
+
+// bringForward returns when each of the views has the write, or has had its chance.
+func (w *write) bringForward(ctx context.Context, views []*view) {
+	refreshes := newWriteRefreshes(w)
 	// The awake views go first, as they may then have the object for the view of its name.
 	var named []*view
 	var waiting sync.WaitGroup
-	var refreshing errgroup.Group
-	refreshing.SetLimit(refreshesAtOnce)
-	refreshes := 0
-	refresh := func(v *view) {
-		// A dormant view inside one that is further is never read.
-		if refreshes < refreshesPerWrite && v.widerAndFurther() == nil && ctx.Err() == nil {
-			refreshes++
-			refreshing.Go(func() error {
-				w.awaitView(ctx, v)
-				return nil
-			})
-		}
-	}
-	for _, v := range touched {
+	for _, v := range views {
 		switch {
 		case v.peek().life == awake:
 			waiting.Go(func() { w.awaitView(ctx, v) })
 		case v.wide():
-			refresh(v)
+			refreshes.start(ctx, v)
 		default:
 			named = append(named, v)
 		}
@@ -133,14 +129,10 @@ func (w *write) await(ctx context.Context) error {
 		if v.widerAndFurther() == nil && v.borrowAgain(w.Version) {
 			w.noteReflecting(v)
 		} else {
-			refresh(v)
+			refreshes.start(ctx, v)
 		}
 	}
-	_ = refreshing.Wait() // it has no error
-	if !w.options.Uplink.Online() && slices.ContainsFunc(touched, func(v *view) bool { return !w.reflectedIn(v) && !w.shadowed(v) }) {
-		return uplink.ErrOffline
-	}
-	return nil
+	refreshes.wait()
 }
 
 func (w *write) reflectedIn(v *view) bool {
