@@ -97,26 +97,33 @@ func (b *bench) manyWatchers() {
 }
 
 func (b *bench) tenfold() {
-	var sync, list, memory [2]float64
+	var sync, inJSON, inProtobuf, memory [2]float64
 	for i, count := range []int{2000, 20_000} {
 		b.ensurePods(count)
 		// A first node has the cloud list the pods, which is the apiserver's work.
 		first := b.edge(fmt.Sprint("first-", count))
 		b.sync(first, b.Path("pods"))
 		first.Kill()
-		var syncs, lists []time.Duration
+		var syncs, jsonLists, protobufLists []time.Duration
 		for round := range 5 {
 			edge := b.edge(fmt.Sprint("tenfold-", count, "-", round))
 			syncs = append(syncs, timed(func() { b.sync(edge, b.Path("pods")) }))
 			for range 5 {
-				lists = append(lists, timed(func() { b.fetch(edge.API, b.Path("pods")) }))
+				jsonLists = append(jsonLists, timed(func() { b.fetch(edge.API, b.Path("pods")) }))
+			}
+			for range 5 {
+				protobufLists = append(protobufLists, timed(func() { b.fetch(edge.API.With("Accept", protobuf), b.Path("pods")) }))
 			}
 			memory[i] = max(memory[i], edge.ResidentMiB())
 			b.expectNothingForwarded(edge)
 			edge.Kill()
 		}
-		sync[i], list[i] = quantile(syncs, 0.5).Seconds(), quantile(lists, 0.5).Seconds()*1000
+		sync[i] = quantile(syncs, 0.5).Seconds()
+		inJSON[i] = quantile(jsonLists, 0.5).Seconds() * 1000
+		inProtobuf[i] = quantile(protobufLists, 0.5).Seconds() * 1000
 	}
-	b.report(row{"20,000 pods against 2,000", fmt.Sprintf("sync %.2f and %.2f s; list %.0f and %.1f ms; memory %.0f and %.0f MiB", sync[1], sync[0], list[1], list[0], memory[1], memory[0]),
-		"", "10 times at most", 10 / max(sync[1]/sync[0], list[1]/list[0], memory[1]/memory[0])})
+	figures := fmt.Sprintf("sync %.2f and %.2f s; list in JSON %.0f and %.1f ms, in protobuf %.0f and %.1f ms; memory %.0f and %.0f MiB",
+		sync[1], sync[0], inJSON[1], inJSON[0], inProtobuf[1], inProtobuf[0], memory[1], memory[0])
+	worst := max(sync[1]/sync[0], inJSON[1]/inJSON[0], inProtobuf[1]/inProtobuf[0], memory[1]/memory[0])
+	b.report(row{"20,000 pods against 2,000", figures, "", "10 times at most", 10 / worst})
 }
