@@ -76,32 +76,55 @@ func TestDeletedSecretLeavesADormantViewOfTheOtherForm(t *testing.T) {
 	}
 }
 
+// watchInsideAGap cuts the link, and opens a watch from a version that its own view has jumped over and that the view of all has.
+func (r *rig) watchInsideAGap(t *testing.T) (reader *Reader, from uint64) {
+	t.Helper()
+	r.Put("a/x", 10)
+	r.mustList("a")
+	idle()
+	from = r.Put("b/y", 10)
+	r.mustList("")
+	idle()
+	r.Put("b/y", 10)
+	own := r.index.find(nodetest.Scope("a"), false)
+	// A wider view would hand its own history down.
+	wider := r.index.find(nodetest.Scope(""), false)
+	r.index.remove(wider)
+	r.mustList("a")
+	r.index.obtain(wider.scope, false, func() *view { return wider })
+	r.Cut()
+	idle()
+	own.replica.Unload()
+
+	reader, err := r.Open(t.Context(), Query{Scope: own.scope, Caller: "reader", Watch: true, From: from})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(reader.Close)
+	return reader, from
+}
+
 func TestWatchInsideAnUnloadedViewsGapGetsTheWiderViewThatHasItsVersion(t *testing.T) {
 	withCatalog(t, func(t *testing.T, r *rig) {
-		r.Put("a/x", 10)
-		r.mustList("a")
-		idle()
-		listed := r.Put("b/y", 10)
-		r.mustList("")
-		idle()
-		r.Put("b/y", 10)
-		own := r.index.find(nodetest.Scope("a"), false)
-		// A wider view would hand its own history down.
-		wider := r.index.find(nodetest.Scope(""), false)
-		r.index.remove(wider)
-		r.mustList("a")
-		r.index.obtain(wider.scope, false, func() *view { return wider })
-		r.Cut()
-		idle()
-		own.replica.Unload()
-
-		reader, err := r.Open(t.Context(), Query{Scope: own.scope, Caller: "reader", Watch: true, From: listed})
-		if err != nil {
-			t.Fatal(err)
+		if reader, from := r.watchInsideAGap(t); !reader.Snapshot().Resumes(from) {
+			t.Errorf("it got the view of %s, which does not have version %d", reader.view.scope, from)
 		}
-		defer reader.Close()
-		if !reader.Snapshot().Resumes(listed) {
-			t.Errorf("it got the view of %s, which does not have version %d", reader.view.scope, listed)
+	})
+}
+
+func TestWiderViewThatAWatchNeedsStaysAwakeUntilItHasCaughtUp(t *testing.T) {
+	withCatalog(t, func(t *testing.T, r *rig) {
+		reader, from := r.watchInsideAGap(t)
+		idle()
+		idle()
+		r.Connect()
+		time.Sleep(time.Second)
+		if at := reader.view.replica.Version(); at <= from {
+			t.Errorf("it is still at %d", at)
+		}
+		idle()
+		if r.lifeOf("") != dormant {
+			t.Error("the watch keeps it awake after that")
 		}
 	})
 }

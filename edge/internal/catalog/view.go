@@ -207,9 +207,22 @@ func (v *view) startIdling() {
 	switch {
 	case v.held() || v.demand.needed():
 	case v.idle == nil:
-		v.idle = time.AfterFunc(idleTime, func() { v.sleepIfUnneeded(idleTime) })
+		v.idle = time.AfterFunc(idleTime, v.idled)
 	default:
 		v.idle.Reset(idleTime)
+	}
+}
+
+// idled spares a view whose catch-up a guest waits for. On a link that takes longer than the idle time, that would never end.
+func (v *view) idled() {
+	v.mu.Lock()
+	awaited := v.life == awake && v.demand.pending != guest && v.readers > 0
+	if awaited {
+		v.startIdling()
+	}
+	v.mu.Unlock()
+	if !awaited {
+		v.sleepIfUnneeded(v.catalog.options.IdleTime)
 	}
 }
 
