@@ -72,7 +72,7 @@ type Marks struct {
 	Missed []protocol.Written `json:"missed,omitempty"`
 	// Floor is a version that the next catch-up must reach, though the view may answer until then.
 	Floor uint64 `json:"floor,omitempty"`
-	// Heard is a version up to which the content has not changed. Saving the marks makes it the position.
+	// Heard is a version up to which the content has not changed. Saving the marks makes it the position, unless a write is missed even then.
 	Heard uint64 `json:"-"`
 }
 

@@ -290,8 +290,11 @@ func TestMarksAndEntriesOutlastAReopenAndMissedWritesEndAtTheirVersion(t *testin
 	s := open(t, dir, seal.Key{}, roomy)
 	v := fill(t, s, "", content{})
 	v.Miss(protocol.Written{Scope: scopeOf("reached"), Version: 12})
-	v.Miss(protocol.Written{Scope: scopeOf("missed"), Version: 20})
 	v.Mark(func(m *Marks) { m.Heard = 15 })
+	must(t, s.Views.SaveMarks())
+	// Further ahead, a view that cannot answer would keep the views inside it from answering.
+	v.Miss(protocol.Written{Scope: scopeOf("missed"), Version: 20})
+	v.Mark(func(m *Marks) { m.Heard = 18 })
 	must(t, s.Views.SaveMarks())
 	s.Save(Rights, map[string][]byte{"kept": []byte("1"), "deleted": []byte("2")})
 	s.Save(Rights, map[string][]byte{"deleted": nil})

@@ -160,7 +160,10 @@ func (all *Views) SaveMarks(views ...*View) error {
 	for _, v := range views {
 		if v.Record().Version != 0 && !v.dropped.Load() && v.unsaved.Swap(false) {
 			r := *v.Record()
-			r.reach(max(r.Version, r.Heard))
+			// Further ahead, a view that still misses a write would only keep those inside it from answering.
+			if r.Heard >= r.Needs() {
+				r.reach(max(r.Version, r.Heard))
+			}
 			if !v.saveToJournal(&r) {
 				r.Stamp = newStamp()
 				saved[v] = &r
