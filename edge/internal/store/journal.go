@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -20,6 +21,8 @@ const (
 	maxJournal = 4 << 20
 	// foldAfter bounds how long an entry stays in it, and so how long the disk keeps what that has replaced.
 	foldAfter = time.Hour
+	// An entry begins with its length, and that length's complement.
+	entryHead = 8
 )
 
 var journalContext = []byte("journal")
@@ -63,7 +66,8 @@ type journal struct {
 	patched sets.Set[string]
 }
 
-// readJournal returns the entries up to the first that is not whole, and where that begins. A power cut leaves that one short or zeroed. Any other is damaged.
+// readJournal returns the entries up to the first that is not whole, and where that begins.
+// A power cut leaves nothing but zeros from some point within that one. Anything else is damage.
 func readJournal(path string, key seal.Key) (entries []*journalEntry, size int64, damaged bool) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -72,19 +76,41 @@ func readJournal(path string, key seal.Key) (entries []*journalEntry, size int64
 	defer file.Close()
 	rest, _ := io.ReadAll(io.LimitReader(file, maxJournal)) // what cannot be read is lost, as to a power cut
 	for {
-		length, n := binary.Uvarint(rest)
-		if n <= 0 || length == 0 || length > uint64(len(rest[n:])) {
-			return entries, size, false
-		}
-		plain, err := key.Open(rest[n:][:length], journalContext)
-		entry := &journalEntry{}
-		if err != nil || cbor.Unmarshal(plain, entry) != nil {
-			return entries, size, rest[n:][length-1] != 0
+		entry, extent := firstEntry(rest, key)
+		if entry == nil {
+			return entries, size, len(bytes.TrimRight(rest, "\x00")) >= extent
 		}
 		entries = append(entries, entry)
-		rest = rest[n:][length:]
-		size += int64(n) + int64(length) //nolint:gosec // it is within the file
+		rest = rest[extent:]
+		size += int64(extent)
 	}
+}
+
+// firstEntry returns nil if that is not whole. Its extent is then as far as its head can be trusted to tell.
+func firstEntry(rest []byte, key seal.Key) (entry *journalEntry, extent int) {
+	if len(rest) < entryHead {
+		return nil, entryHead
+	}
+	length := binary.BigEndian.Uint32(rest)
+	if length > maxJournal || binary.BigEndian.Uint32(rest[4:]) != ^length {
+		return nil, entryHead
+	}
+	extent = entryHead + int(length)
+	if extent > len(rest) {
+		return nil, extent
+	}
+	plain, err := key.Open(rest[entryHead:extent], journalContext)
+	if err != nil || cbor.Unmarshal(plain, &entry) != nil {
+		return nil, extent
+	}
+	return entry, extent
+}
+
+func withHead(sealed []byte) []byte {
+	length := uint32(len(sealed)) //nolint:gosec // a commit is far smaller
+	head := binary.BigEndian.AppendUint32(nil, length)
+	head = binary.BigEndian.AppendUint32(head, ^length)
+	return append(head, sealed...)
 }
 
 func (j *journal) open() (err error) {
@@ -110,8 +136,7 @@ func (j *journal) append(entry *journalEntry) bool {
 	if err != nil || j.open() != nil {
 		return false
 	}
-	sealed := j.key.Seal(plain, journalContext)
-	framed := append(binary.AppendUvarint(nil, uint64(len(sealed))), sealed...)
+	framed := withHead(j.key.Seal(plain, journalContext))
 	if j.size+int64(len(framed)) > j.limit {
 		j.foldSoon()
 		return false

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -176,9 +177,16 @@ func TestDamagedJournalIsCounted(t *testing.T) {
 	dir := t.TempDir()
 	v := fillPatched(t, open(t, dir, seal.Key{}, roomy), "a", podsOf("a", 1, 5000))
 	v.patch(t, "a/pod-0", 6)
+	v.patch(t, "a/pod-0", 7)
 	all := filesOf(t, dir)
 	whole := all["db.changes"]
-	for journal, want := range map[string]float64{whole: 0, whole[:40]: 0, whole + "\x00\x00": 0, whole[:30] + "damage" + whole[36:]: 1} {
+	with := func(at int, text string) string { return whole[:at] + text + whole[at+len(text):] }
+	zeros := func(count int) string { return strings.Repeat("\x00", count) }
+	counts := map[string]float64{
+		whole: 0, whole[:1]: 0, whole[:40]: 0, whole + zeros(20): 0, whole[:40] + zeros(len(whole)): 0,
+		with(30, "damage"): 1, with(0, zeros(40)): 1, with(30, zeros(len(whole)/2)): 1, with(0, strings.Repeat("\xff", 40)): 1, with(1, "\x7f"): 1,
+	}
+	for journal, want := range counts {
 		all["db.changes"] = journal
 		registry := prometheus.NewRegistry()
 		registry.MustRegister(open(t, all.restore(t), seal.Key{}, roomy).corruptions)
