@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/metarelay/metarelay/edge/internal/seal"
@@ -25,5 +26,19 @@ func TestOnlyADirectoryThatNobodyElseUsesIsMadePrivate(t *testing.T) {
 		if info, err := os.Stat(path); err != nil || info.Mode().Perm() != want {
 			t.Errorf("shared is %v, and the directory is %v, %v", shared, info, err)
 		}
+	}
+}
+
+func TestUnreadableUsageDoesNotKeepTheKeysFromBeingEncrypted(t *testing.T) {
+	key, err := seal.NewKey([]byte(strings.Repeat("k", 32)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	d := Peek(t.TempDir(), key)
+	if err := os.Mkdir(d.Path(Usage), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	if err := d.EncryptSecrets(); err != nil {
+		t.Error(err)
 	}
 }

@@ -73,7 +73,8 @@ func (d *Dir) EncryptSecrets() error {
 		if keyID, _ := split(content); err == nil && len(content) > 0 && keyID == 0 && d.key.ID() != 0 {
 			err = d.Write(name, content)
 		}
-		if err != nil && d.key.ID() != 0 {
+		// The node can do without its usage, whose ledger tells of the trouble.
+		if err != nil && d.key.ID() != 0 && name != Usage {
 			return fmt.Errorf("cannot encrypt %s: %w", d.Path(name), err)
 		}
 	}

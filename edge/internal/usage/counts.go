@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -43,7 +44,7 @@ func (t Table) with(name string, bytes int64) Table {
 	if t == nil {
 		t = Table{}
 	}
-	t[fmt.Sprintf("%.*s", maxName, name)] += bytes
+	t[fmt.Sprintf("%.*s", maxName, strings.ToValidUTF8(name, "?"))] += bytes
 	if len(t) < maxRows {
 		return t
 	}
@@ -70,25 +71,66 @@ func (p *Period) moveTo(date string) {
 	p.Date = date
 }
 
-// at returns a copy, or nothing if the period is over.
-func (p *Period) at(date string) Period {
-	if p.Date != "" && p.Date < date {
-		return Period{Date: date}
+func (p *Period) absorb(other Period) {
+	p.Bytes += other.Bytes
+	for name, bytes := range other.ByView {
+		p.ByView = p.ByView.with(name, bytes)
 	}
+	for name, bytes := range other.ByCaller {
+		p.ByCaller = p.ByCaller.with(name, bytes)
+	}
+}
+
+// tally counts one kind of period. Only a clock that is sure ends one.
+type tally struct {
+	Period
+	// Next has what comes while a clock that is not sure says that the period is over.
+	Next Period `json:"next,omitzero"`
+}
+
+func (t *tally) moveTo(date string, sure bool) {
+	switch {
+	case sure:
+		t.Period.moveTo(date)
+		t.absorb(t.Next)
+		t.Next = Period{}
+	case t.Date != "" && t.Date < date:
+		t.Next.moveTo(date)
+	}
+}
+
+// at returns the period that a date counts in.
+func (t *tally) at(date string) *Period {
+	if t.Next.Date == date {
+		return &t.Next
+	}
+	return &t.Period
+}
+
+func (t *tally) report(date string) Period {
+	p := t.at(date)
 	return Period{cmp.Or(p.Date, date), p.Bytes, maps.Clone(p.ByView), maps.Clone(p.ByCaller)}
 }
 
 // counts is what is stored.
 type counts struct {
-	Day   Period `json:"day"`
-	Month Period `json:"month"`
+	Day   tally `json:"day"`
+	Month tally `json:"month"`
+	// day and month are the present ones.
+	day, month string
 }
 
-func (c *counts) moveTo(now time.Time) {
-	c.Day.moveTo(now.UTC().Format(dayLayout))
-	c.Month.moveTo(now.UTC().Format(monthLayout))
+func (c *counts) moveTo(now time.Time, sure bool) {
+	c.day, c.month = now.UTC().Format(dayLayout), now.UTC().Format(monthLayout)
+	c.Day.moveTo(c.day, sure)
+	c.Month.moveTo(c.month, sure)
 }
 
-func (c *counts) report(now time.Time) Report {
-	return Report{Today: c.Day.at(now.UTC().Format(dayLayout)), Month: c.Month.at(now.UTC().Format(monthLayout))}
+func (c *counts) add(account Account, bytes int64) {
+	c.Day.at(c.day).add(account, bytes)
+	c.Month.at(c.month).add(account, bytes)
+}
+
+func (c *counts) report() Report {
+	return Report{Today: c.Day.report(c.day), Month: c.Month.report(c.month)}
 }

@@ -40,6 +40,9 @@ type Ledger struct {
 	meter *Meter
 	now   func() (now time.Time, sure bool)
 
+	// failing says that the last save has failed. It is Run's.
+	failing bool
+
 	mu sync.Mutex
 	// estimates are of the bytes that have not been taken from the meter yet.
 	estimates map[Account]int64
@@ -70,9 +73,7 @@ func (l *Ledger) Charge(account Account, bytes int) {
 
 // settle divides what the meter has counted among the accounts. None gets more than its estimate. The caller holds mu.
 func (l *Ledger) settle() {
-	if now, sure := l.now(); sure {
-		l.counts.moveTo(now)
-	}
+	l.counts.moveTo(l.now())
 	left := l.meter.Take()
 	l.unsaved += left
 	var estimated int64
@@ -92,8 +93,7 @@ func (l *Ledger) settle() {
 func (l *Ledger) add(account Account, bytes int64) {
 	if bytes > 0 {
 		account.Caller = cmp.Or(account.Caller, Own)
-		l.counts.Day.add(account, bytes)
-		l.counts.Month.add(account, bytes)
+		l.counts.add(account, bytes)
 	}
 }
 
@@ -102,8 +102,7 @@ func (l *Ledger) Report() Report {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.settle()
-	now, _ := l.now()
-	return l.counts.report(now)
+	return l.counts.report()
 }
 
 // Run stores the counts until ctx ends, and then once more.
@@ -136,10 +135,17 @@ func (l *Ledger) save(enough int64) bool {
 		return false
 	}
 	text, _ := json.Marshal(l.counts) //nolint:errchkjson // plain fields only
-	l.unsaved = 0
+	saving := l.unsaved
 	l.mu.Unlock()
-	if err := l.dir.Write(datadir.Usage, text); err != nil {
-		klog.V(1).InfoS("Cannot store what the link has cost", "cause", err.Error())
+	err := l.dir.Write(datadir.Usage, text)
+	if err != nil && !l.failing {
+		klog.ErrorS(err, "Cannot store what the link has cost; trying on", "file", l.dir.Path(datadir.Usage))
+	}
+	l.failing = err != nil
+	if err == nil {
+		l.mu.Lock()
+		l.unsaved -= saving
+		l.mu.Unlock()
 	}
 	return true
 }

@@ -87,6 +87,48 @@ func TestDaysAndMonthsEndByASureClockAndOutlastARestart(t *testing.T) {
 	r.expect(t, 0, 0)
 }
 
+func TestBytesCountWhileAnUnsureClockSaysThatTheMonthIsOver(t *testing.T) {
+	for name, c := range map[string]struct {
+		daysLater int
+		want      int64
+	}{"it is right": {3, 30}, "it is wrong": {0, 230}} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			began := r.now
+			r.spend(Link, 0, 200)
+			r.now, r.sure = began.AddDate(0, 0, 3), false
+			r.spend(Link, 0, 30)
+			r.restart(t)
+			r.expect(t, 30, 30)
+			r.now, r.sure = began.AddDate(0, 0, c.daysLater), true
+			r.expect(t, c.want, c.want)
+		})
+	}
+}
+
+func TestNamesThatAreNoTextStillAddUpAfterARestart(t *testing.T) {
+	r := newRig(t)
+	r.spend(Account{"\xff", "\xff"}, 1, 1)
+	r.spend(Account{"\xfe", "\xfe"}, 2, 2)
+	r.restart(t)
+	r.expect(t, 3, 3)
+}
+
+func TestCountsThatCouldNotBeStoredAreStoredAtTheStop(t *testing.T) {
+	r := newRig(t)
+	obstacle := r.dir.Path(datadir.Usage + ".new")
+	if err := os.Mkdir(obstacle, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	r.spend(Link, 0, saveBytes)
+	r.save(saveBytes)
+	if err := os.Remove(obstacle); err != nil {
+		t.Fatal(err)
+	}
+	r.restart(t)
+	r.expect(t, saveBytes, saveBytes)
+}
+
 func TestManyNamesKeepTheLargestAndTheSum(t *testing.T) {
 	r := newRig(t)
 	r.spend(Account{"large", "large"}, 1000, 1000)
