@@ -313,7 +313,7 @@ func (c *Conn) deliver(stream uint64, frame protocol.Encoded) error {
 	switch {
 	case stream != controlStream:
 		if c.options.TakesRepeats {
-			c.repeated.recent.add(recentFrame{stream, len(frame), frame})
+			c.repeated.recent.add(recentFrame{stream: stream, size: len(frame), frame: frame})
 		}
 		return c.options.Receive(stream, frame)
 	case frame[0] == controlRepeat && c.options.TakesRepeats:

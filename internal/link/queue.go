@@ -140,7 +140,7 @@ func (q *sendQueue) fill(packet []byte) []byte {
 		return packet
 	}
 	if q.size == 0 {
-		q.repeats.recent = recent{}
+		q.repeats.recent.forget(time.Now().Add(-keepRecent))
 	}
 	return q.repeats.endRun(packet)
 }
@@ -194,7 +194,7 @@ func (q *sendQueue) cut(l *lane, packet []byte, room int) []byte {
 	}
 	q.pop(l)
 	if q.repeats != nil {
-		crossed := recentFrame{stream: l.stream, size: len(head.Frame)}
+		crossed := recentFrame{stream: l.stream, size: len(head.Frame), sentAt: time.Now()}
 		if head.Shared {
 			crossed.frame = head.Frame
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"slices"
+	"time"
 
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
@@ -14,6 +15,8 @@ const (
 	maxRecent, maxRecentBytes = 256, 256 << 10
 	// maxRepeated is the largest frame that is kept for it.
 	maxRepeated = 2 << 20
+	// A sender whose queue is empty keeps a frame for so long. The views of a node that reconnects ask for it within that time.
+	keepRecent = 5 * time.Second
 	// maxRun bounds the streams of one repeat.
 	maxRun = 512
 )
@@ -23,6 +26,8 @@ type recentFrame struct {
 	size   int
 	// frame is nil if it cannot be repeated.
 	frame protocol.Encoded
+	// sentAt is known to the sender alone.
+	sentAt time.Time
 }
 
 // recent is the last frames that have crossed whole. The sender's are the end of the receiver's.
@@ -38,9 +43,23 @@ func (r *recent) add(f recentFrame) {
 	r.frames = append(r.frames, f)
 	r.bytes += f.size
 	for len(r.frames) > maxRecent || r.bytes-r.frames[0].size > maxRecentBytes {
-		r.bytes -= r.frames[0].size
-		r.frames[0] = recentFrame{}
-		r.frames = r.frames[1:]
+		r.dropOldest()
+	}
+}
+
+func (r *recent) dropOldest() {
+	r.bytes -= r.frames[0].size
+	r.frames[0] = recentFrame{}
+	r.frames = r.frames[1:]
+}
+
+// forget lets go of the frames that were sent up to a time.
+func (r *recent) forget(upTo time.Time) {
+	for len(r.frames) > 0 && !r.frames[0].sentAt.After(upTo) {
+		r.dropOldest()
+	}
+	if len(r.frames) == 0 {
+		r.frames = nil
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -93,6 +94,21 @@ func TestSharedFrameCrossesOnceWhateverItsSize(t *testing.T) {
 		if extra, most := r.drain(t)-size, []int{30, 8, 40}[i]; extra > most {
 			t.Errorf("frame %d takes %d bytes more for twenty streams", i, extra)
 		}
+	}
+}
+
+func TestFrameIsRepeatedForAStreamThatComesALittleLaterAndThenLetGo(t *testing.T) {
+	r := newRepeating()
+	parcel := Parcel{Frame: bytes.Repeat([]byte{1}, 1000), Shared: true}
+	r.push(parcel, 2)
+	r.drain(t)
+	r.push(parcel, 3)
+	if size := r.drain(t); size > 10 {
+		t.Errorf("the second stream takes %d bytes", size)
+	}
+	r.queue.repeats.recent.forget(time.Now())
+	if kept := r.queue.repeats.recent; kept.frames != nil || kept.bytes != 0 {
+		t.Errorf("%d frames are kept", len(kept.frames))
 	}
 }
 
