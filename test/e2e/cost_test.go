@@ -34,6 +34,30 @@ func TestChangeThatOverlappingViewsHoldCrossesOnce(t *testing.T) {
 	}
 }
 
+func TestChangeDuringAnOutageCrossesOnceForOverlappingViews(t *testing.T) {
+	const views, reconnect = 20, 15_000
+	s, _, edge := newRelay(t)
+	s.ConfigMap("a")
+	watches := []*api.Watch{s.Watch(edge.API, s.Path("configmaps")+"?fieldSelector=metadata.name%3Da")}
+	for i := range views - 1 {
+		watches = append(watches, s.Watch(edge.API, fmt.Sprintf("%s?labelSelector=!absent-%d", s.Path("configmaps"), i)))
+	}
+	s.AwaitMetric(edge.Admin, views, "metarelay_edge_views", "live")
+	changes := 1
+	// The cloud replays the first, and sends the second by difference.
+	for _, size := range []int{20_000, 100_000} {
+		s.ExpectCostWithin(edge, int64(size+reconnect), func() {
+			s.Cut(edge)
+			s.SetValue("a", site.Noise(fmt.Sprint(changes), size))
+			changes++
+			s.Mend(edge)
+			for _, w := range watches {
+				s.Until("the change", func() bool { return len(w.Changes()) == changes })
+			}
+		})
+	}
+}
+
 func TestNameWatchesResumeForAFewBytesEach(t *testing.T) {
 	const names, handshake, each = 64, 6000, 50
 	s, cloud, edge := newRelay(t)

@@ -68,6 +68,7 @@ type Catalog struct {
 	unheld    *unheld
 	declined  *declined
 	refreshes *refreshBudget
+	turns     *turns
 	evictor   *evictor
 	metrics   metrics
 	mirrors   *serve.Background
@@ -80,7 +81,7 @@ func New(options Options) *Catalog {
 	c := &Catalog{
 		options: options, shared: mirror.NewShared(options.Store.Bodies, options.Memory), index: newIndex(options.Memory.Indexes),
 		floors: newFloors(), unheld: loadUnheld(options.Store),
-		declined: newDeclined(), refreshes: newRefreshBudget(options.RefreshBudget), mirrors: serve.NewBackground(),
+		declined: newDeclined(), refreshes: newRefreshBudget(options.RefreshBudget), turns: newTurns(), mirrors: serve.NewBackground(),
 	}
 	c.metrics = registerMetrics(c)
 	c.evictor = &evictor{index: c.index, unheld: c.unheld, disk: options.Store.Views, online: options.Uplink.Online, evictions: c.metrics.evictions}

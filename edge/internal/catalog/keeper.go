@@ -11,7 +11,6 @@ import (
 	"github.com/metarelay/metarelay/edge/internal/snapshot"
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/pkg/protocol"
-	"github.com/metarelay/metarelay/pkg/selector"
 )
 
 // keeper is the catalog as one mirror sees it. Only that mirror's goroutine calls it.
@@ -38,6 +37,7 @@ func (k *keeper) FreeDisk(bytes int64) bool   { return k.room().FreeDisk(bytes) 
 func (k *keeper) FreeMemory(bytes int64) bool { return k.room().FreeMemory(bytes) }
 func (k *keeper) FreeDiskSpace() int64        { return k.view.catalog.options.Store.Views.Free() }
 func (k *keeper) Epoch() uint64               { return k.view.catalog.floors.presentEpoch() }
+func (k *keeper) TakeTurn() mirror.Turn       { return k.view.catalog.turns.take(k.view) }
 func (k *keeper) Repaired()                   { k.view.catalog.metrics.repairs.Inc() }
 
 func (k *keeper) Whole() *mirror.Seed {
@@ -60,12 +60,17 @@ func (v *view) widerAndFurther() (best *view) {
 
 func (k *keeper) Parts() *mirror.Seed {
 	v := k.view
-	if v.scope.Exact(selector.NameField) != "" {
+	isNew := v.replica.Loaded() == nil
+	if isNew && !v.wide() {
 		return nil
 	}
 	newest := snapshot.Overlay{}
 	for _, other := range v.catalog.index.overlapping(v.scope, false) {
 		if other == v || other.record().Objects == 0 || other.metadata != v.metadata {
+			continue
+		}
+		// A few changes are not worth loading a view.
+		if !isNew && (other.replica.Loaded() == nil || other.rank().compare(v.rank()) <= 0) {
 			continue
 		}
 		seed := other.seedFor(v.scope)

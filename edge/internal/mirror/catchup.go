@@ -20,8 +20,9 @@ func (r *runner) onSnapshot(ctx context.Context, s *protocol.Snapshot) error {
 		return err
 	}
 	r.sub.differing = true
+	r.sub.endComparison()
 	if s.Compare {
-		r.sub.stream.Send(r.staging.want(s.Runs))
+		r.beginComparison(s.Runs)
 	} else {
 		r.staging.clear()
 	}
@@ -35,6 +36,7 @@ func (r *runner) onUnsynced(ctx context.Context, notice *protocol.Unsynced) erro
 		return err
 	}
 	r.sub.differing, r.sub.vouches = false, false
+	r.sub.endComparison()
 	r.step(ctx, Input{Kind: Unsynced, Err: notice})
 	return nil
 }
@@ -76,6 +78,7 @@ func (r *runner) onCommit(ctx context.Context, c *protocol.Commit) error {
 		r.staging.clear()
 	}
 	r.sub.differing = false
+	defer r.sub.endComparison()
 	if r.staging.complete(c.Drop) != c.Digest {
 		r.staging.clear()
 		return divergence("a catch-up gives another digest than the cloud's")

@@ -35,9 +35,11 @@ type Upstream interface {
 // Keeper is the rest of the node, as a mirror needs it.
 type Keeper interface {
 	Room
-	// Whole returns the view's scope from a wider and fresher view, or nil. Parts returns what other views have of it.
+	// Whole returns the view's scope from a wider and fresher view, or nil. Parts returns what further views have of it.
 	Whole() *Seed
 	Parts() *Seed
+	// TakeTurn puts the view in line for a catch-up by difference.
+	TakeTurn() Turn
 	// Floor is a version that the resource is known to have reached.
 	Floor() uint64
 	// Allowance bounds the Bytes of the mirror's streams together, for a view of so many objects (0 if that is unknown).

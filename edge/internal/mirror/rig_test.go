@@ -94,6 +94,7 @@ func (r *rig) FreeDisk(int64) bool                { return false }
 func (r *rig) FreeMemory(int64) bool              { return false }
 func (r *rig) Whole() *Seed                       { return nil }
 func (r *rig) Parts() *Seed                       { return nil }
+func (r *rig) TakeTurn() Turn                     { return Turn{Come: always, End: func() {}} }
 func (r *rig) Floor() uint64                      { return 0 }
 func (r *rig) Allowance(uint64) int64             { return r.allowance.Load() }
 func (r *rig) FreeDiskSpace() int64               { return r.store.Views.Free() }

@@ -114,6 +114,8 @@ func (r *runner) next(ctx context.Context) {
 		r.attend(ctx)
 	case <-frames:
 		r.receive(ctx)
+	case <-r.sub.turnToCome():
+		r.answerComparison()
 	case <-linkChanged:
 	case <-r.linkChanged:
 		r.linkChanged = nil
@@ -140,6 +142,9 @@ func (r *runner) attend(ctx context.Context) {
 	}
 	if asked.require != 0 {
 		r.step(ctx, Input{Kind: Require, Version: asked.require})
+	}
+	if asked.require != 0 && r.sub.turnToCome() != nil {
+		r.answerComparison()
 	}
 	if asked.retry && r.state.Phase == Pausing && !errors.Is(r.state.Problem, store.ErrWrite) {
 		r.resume = time.After(time.Until(r.pausedAt.Add(2 * firstPause)))

@@ -31,6 +31,8 @@ type subscription struct {
 	events   events
 	// differing is set from Snapshot to Commit.
 	differing bool
+	// comparison is set meanwhile, if the snapshot compares.
+	comparison *comparison
 	// vouches says that the view is as current as the stream is.
 	vouches bool
 	// unread says that the stream may have frames that it has signalled already.
@@ -91,6 +93,7 @@ func (r *runner) unsubscribe() {
 	if r.sub.vouches {
 		r.markCurrent(r.sub.stream.CurrentAt())
 	}
+	r.sub.endComparison()
 	r.spent += r.sub.stream.Bytes()
 	r.sub.stream.Close()
 	r.sub = nil
