@@ -97,6 +97,8 @@ type Cluster struct {
 	silent  bool
 	// unavailableUntil is when it takes subscriptions again.
 	unavailableUntil time.Time
+	// bookmark ends each forwarded watch, unless it is 0. Those from before compacted get 410.
+	bookmark, compacted uint64
 }
 
 type event struct {
@@ -157,6 +159,25 @@ func (c *Cluster) Unavailable(d time.Duration) {
 	for stream := range c.views {
 		c.refuse(stream)
 	}
+}
+
+// Stall tells each view that the cloud cannot follow it, while the cluster's version moves on without a change of a pod.
+func (c *Cluster) Stall() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.version++
+	c.bookmark = c.version
+	for stream := range c.views {
+		c.send(stream, &protocol.Unsynced{Cause: "the watch is stuck"})
+	}
+}
+
+// Compact moves the cluster's version on, and forgets all that came before.
+func (c *Cluster) Compact() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.version++
+	c.bookmark, c.compacted = 0, c.version
 }
 
 // Stumble tells each view of a trouble that is over at once.
@@ -311,10 +332,17 @@ func (c *Cluster) replay(stream uint64, uri string) {
 	asked, _ := url.Parse(uri) // the node has made it
 	from, _ := record.ParseVersion(asked.Query().Get("resourceVersion"))
 	body := &protocol.Body{End: true}
+	if from < c.compacted {
+		c.send(stream, &protocol.Response{Status: http.StatusGone}, body)
+		return
+	}
 	for _, e := range c.events {
 		if e.pod.Version > from && (asked.Path == Scope("").Path() || asked.Path == Scope(e.pod.Namespace).Path()) {
 			body.Data = fmt.Appendf(body.Data, "{\"type\":%q,\"object\":%s}\n", e.kind, e.pod.JSON)
 		}
+	}
+	if c.bookmark != 0 {
+		body.Data = fmt.Appendf(body.Data, `{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"%d"}}}`+"\n", c.bookmark)
 	}
 	c.send(stream, &protocol.Response{Status: http.StatusOK}, body)
 }

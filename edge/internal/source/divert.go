@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"errors"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
@@ -24,13 +25,23 @@ func (w *relay) divert(ctx context.Context, to Sink, leg *Answer) error {
 	}
 	w.read.Version, w.read.Initial, w.begun = version, false, true
 	client := &outrunning{Sink: to, relay: w}
+	err = w.outrun(ctx, client, leg)
+	// The view may jump over a bookmark's version, and the apiserver may forget it.
+	if next, goesOn := errors.AsType[*moved](err); goesOn && !client.ahead {
+		next.version = version
+		w.read.Version = version
+	}
+	return err
+}
+
+func (w *relay) outrun(ctx context.Context, client *outrunning, leg *Answer) error {
 	followed := func(uint64) bool { return leg.unsynced() == nil }
-	err = w.fromUpstream(ctx, client, followed)
+	err := w.fromUpstream(ctx, client, followed)
 	if !apierrors.IsResourceExpired(err) || client.ahead {
 		return err
 	}
 	// The client would list again, and get the same version from the view.
-	present, same := w.unchangedSince(ctx, version)
+	present, same := w.unchangedSince(ctx, w.read.Version)
 	if !same {
 		return err
 	}
