@@ -164,6 +164,12 @@ func TestCheckersAcceptWhatThePromisesAllow(t *testing.T) {
 			h.Faults = append(h.Faults, Fault{Span: span(80, 100)})
 			h.Sessions[withoutBookmarks].Watches[1] = watching(8, 105.01, 113, errorEvent(http.StatusGone, 113))
 		},
+		"410 for a version that a diverted watch has had from the apiserver": func(h *History) {
+			h.Faults = append(h.Faults, Fault{Span: span(96, 111.5)})
+			h.Calms = h.Calms[:1]
+			h.Sessions[withoutBookmarks].Watches[1] = watching(8, 105.01, 115, event(9, 112))
+			h.Sessions[withoutBookmarks].Watches = append(h.Sessions[withoutBookmarks].Watches, watching(9, 115.01, 116, errorEvent(http.StatusGone, 116)))
+		},
 		"a watch that ends with its node": func(h *History) {
 			h.Faults = append(h.Faults, Fault{"killed", "n", Kills, span(129, 131)})
 			h.firstWatch(withBookmarks).Left = false

@@ -77,9 +77,15 @@ func (in *informer) take(w *Watch, i int) {
 	}
 	in.state.Apply(e)
 	delete(in.unsure, e.Name)
+	in.versionOfView = in.onView && !in.mayBeDiverted(e)
 	in.version = e.Version
-	in.versionOfView = in.onView
 	in.whole = e.Type == watch.Bookmark || w.restsAfter(i)
+}
+
+// mayBeDiverted says that the next event is the apiserver's next, and has come while the cloud may not have followed the cluster.
+func (in *informer) mayBeDiverted(e Event) bool {
+	next := in.timeline.after(in.version)
+	return in.stillInTrouble(e.At) && len(next) > 0 && next[0].Version == e.Version
 }
 
 func (w *Watch) restsAfter(i int) bool {
