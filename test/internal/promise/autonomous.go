@@ -145,13 +145,12 @@ func (o *oracle) outrun(last, r Read) bool {
 	})
 }
 
-// outrunByWatch: a diverted watch of the same scope may have shown a change that the view has not reached.
+// outrunByWatch: a diverted watch may have shown a change that a view has not reached, which answers both it and the read.
 func (o *oracle) outrunByWatch(last, r Read) bool {
 	since := Span{last.Start, r.End}
 	ahead := func(e Event) bool { return e.IsChange() && since.contains(instant(e.At)) && o.stillInTrouble(e.At) }
 	return slices.ContainsFunc(o.Sessions, func(s *Session) bool {
-		same := s.List.Node == r.Node && s.List.Scope == r.Scope
-		return same && slices.ContainsFunc(s.Watches, func(w *Watch) bool { return slices.ContainsFunc(w.Events, ahead) })
+		return s.List.Node == r.Node && slices.ContainsFunc(s.Watches, func(w *Watch) bool { return slices.ContainsFunc(w.Events, ahead) })
 	})
 }
 
