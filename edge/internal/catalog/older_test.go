@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 
 	"github.com/metarelay/metarelay/edge/internal/nodetest"
+	"github.com/metarelay/metarelay/edge/internal/uplink"
 	"github.com/metarelay/metarelay/pkg/protocol"
 )
 
@@ -60,5 +61,20 @@ func TestBorrowedGetIsAnsweredAgainThoughTheViewOfItsNameIsBehind(t *testing.T) 
 		}
 		synctest.Wait()
 		r.expectCount(get("a/x"), 1)
+	})
+}
+
+func TestReadOfMetadataKeepsToItsViewBeforeTheCloudHasToldOfTheCluster(t *testing.T) {
+	withCatalog(t, func(t *testing.T, r *rig) {
+		r.Put("a/old", 10)
+		r.mustList("a")
+		idle()
+		r.Put("a/new", 10)
+		metadata := Query{Scope: nodetest.Scope("a"), Caller: "reader", Metadata: true}
+		r.expectCount(metadata, 2)
+		r.Cut()
+		r.Silence()
+		r.Uplink.Handle(uplink.Inbound{State: &uplink.State{Session: 2, Features: uplink.Features{Tunnels: true}}})
+		r.expectCount(metadata, 2)
 	})
 }

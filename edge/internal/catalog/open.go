@@ -64,8 +64,8 @@ type opening struct {
 // Open returns a reader on the view that should answer a read. It makes and wakes one if need be.
 func (c *Catalog) Open(ctx context.Context, q Query) (reader *Reader, err error) {
 	const tries = 6
-	// The first release's cloud, which says nothing of the cluster, sends neither metadata nor offers.
-	if link, _ := c.options.Uplink.State(); link.Online() && link.Cluster == uplink.ClusterUntold {
+	// That cloud sends neither metadata nor offers.
+	if link, _ := c.options.Uplink.State(); link.ToFirstRelease() {
 		q.Metadata, q.Frugal = false, q.Frugal && q.Page == 0
 	}
 	o := &opening{Catalog: c, q: &q, ctx: ctx}

@@ -98,7 +98,7 @@ func (t *Tracker) Now() time.Time {
 func (t *Tracker) Sure() bool {
 	link, _ := t.uplink.State()
 	_, told := t.uplink.CloudTime()
-	return told || link.Online() && link.Features == uplink.Features{}
+	return told || link.ToFirstRelease()
 }
 
 // now does not correct for a clock that was behind, as that may have been set since.

@@ -71,6 +71,11 @@ func (s State) Online() bool { return s.Session != 0 && !s.Stalled }
 // Reaches says whether the apiserver can be expected to answer too.
 func (s State) Reaches() bool { return s.Online() && s.Cluster != ClusterDown }
 
+// ToFirstRelease says that the cloud is of the first release. A later one names its features before it has told of the cluster.
+func (s State) ToFirstRelease() bool {
+	return s.Online() && s.Features == Features{} && s.Cluster == ClusterUntold
+}
+
 // patience is how long a caller waits before the link is probed. An answer that is only on its way needs no probe.
 func (s State) patience() time.Duration {
 	if s.Cluster == ClusterDown {
