@@ -38,6 +38,7 @@ func TestNodeListFollowsANodeThroughFailoverWithoutSteadyWrites(t *testing.T) {
 	edge := s.NewEdge(first, "edge", "--cloud=https://"+second.Address)
 	edge.Args[0] = "--cloud=" + process.FreeAddress() + "," + edge.Link.Address
 	s.Start(edge.Process)
+	s.AwaitOnline(edge)
 	w := s.Watch(edge.API, s.Path("configmaps"))
 	before := awaitListed(s, second, edge.Name, "online", 1)
 	if left := time.Until(before.Get("certificateExpires").Time()); left < 89*24*time.Hour || before.Get("version").Str == "" || !strings.Contains(first.Output(), before.Get("replica").Raw) {
