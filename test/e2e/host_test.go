@@ -17,6 +17,7 @@ func TestBeehiveHostsRelayAWatchAndTheirOwnMessagesInOrder(t *testing.T) {
 	cloud.Path, edge.Path = filepath.Join(hosts, "cloudcore"), filepath.Join(hosts, "edgecore")
 	s.Start(cloud.Process)
 	s.Start(edge.Process)
+	s.AwaitOnline(edge)
 	w := s.Watch(edge.API, s.Path("configmaps"))
 	s.ConfigMap("a")
 	s.ExpectEvents(w, "ADDED a")

@@ -65,7 +65,7 @@ func TestBorrowedGetIsAnsweredAgainThoughTheViewOfItsNameIsBehind(t *testing.T) 
 }
 
 func TestReadOfMetadataKeepsToItsViewBeforeTheCloudHasToldOfTheCluster(t *testing.T) {
-	withCatalog(t, func(t *testing.T, r *rig) {
+	withCatalog(t, func(_ *testing.T, r *rig) {
 		r.Put("a/old", 10)
 		r.mustList("a")
 		idle()
