@@ -40,26 +40,39 @@ type discoveryFront struct {
 	early      int
 }
 
-func newDiscoveryFront(s *site.Site) (*discoveryFront, *relay.Cloud) {
+// cloudBehind starts a cloud whose requests pass a filter, which says whether it has answered one itself.
+func cloudBehind(s *site.Site, answered func(http.ResponseWriter, *http.Request) bool) *relay.Cloud {
 	target, err := url.Parse(s.Cluster.URL)
 	s.Must(err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.Transport, proxy.FlushInterval = s.Cluster.HTTP.Transport, -1
 	proxy.ErrorHandler = func(http.ResponseWriter, *http.Request, error) {}
-	front := &discoveryFront{}
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/apis" && r.UserAgent() == "metarelay-cloud" {
-			front.polls.Add(1)
-			if pause := front.refuse(); pause > 0 {
-				w.Header().Set("Retry-After", fmt.Sprint(pause.Seconds()))
-				http.Error(w, "Too many requests, please try again later.", http.StatusTooManyRequests)
-				return
-			}
+		if !answered(w, r) {
+			proxy.ServeHTTP(w, r)
 		}
-		proxy.ServeHTTP(w, r)
 	}))
 	s.T.Cleanup(server.Close)
-	return front, s.CloudAs(s.Kubeconfig("cloud", api.New(server.URL, s.Cluster.Token)))
+	return s.CloudAs(s.Kubeconfig("cloud", api.New(server.URL, s.Cluster.Token)))
+}
+
+func newDiscoveryFront(s *site.Site) (*discoveryFront, *relay.Cloud) {
+	front := &discoveryFront{}
+	return front, cloudBehind(s, front.filter)
+}
+
+func (f *discoveryFront) filter(w http.ResponseWriter, r *http.Request) (answered bool) {
+	if r.URL.Path != "/apis" || r.UserAgent() != "metarelay-cloud" {
+		return false
+	}
+	f.polls.Add(1)
+	pause := f.refuse()
+	if pause == 0 {
+		return false
+	}
+	w.Header().Set("Retry-After", fmt.Sprint(pause.Seconds()))
+	http.Error(w, "Too many requests, please try again later.", http.StatusTooManyRequests)
+	return true
 }
 
 func (f *discoveryFront) throttle(retryAfter time.Duration) {
@@ -273,6 +286,43 @@ func TestNewGroupThatWasAnsweredOnlineIsThereOfflineThoughTheCloudIsSlow(t *test
 	// A look at the cluster's discovery takes several requests in a row, and a forwarded read only one.
 	upstream.Set(faultlink.Conditions{Delay: 125 * time.Millisecond})
 	document := "/apis/" + s.CRD("mice").Group + "/v1"
+	online := s.Get(edge.API, document)
+	s.Cut(edge)
+	if offline := s.Get(edge.API, document); string(offline.Body) != string(online.Body) {
+		t.Errorf("offline it is %s, and online it was %s", offline, online)
+	}
+}
+
+// The apiserver publishes a new group in steps, and a poll may come between them.
+func TestNewGroupThatWasAnsweredOnlineIsThereOfflineThoughTheCloudSawHalfOfIt(t *testing.T) {
+	s := newSite(t)
+	group := "mice." + s.Namespace + ".example.com"
+	document := "/apis/" + group + "/v1"
+	aggregatedBefore := s.Get(s.Cluster.With("Accept", asAggregated), "/apis").Body
+	var published atomic.Bool
+	edge := s.Edge(cloudBehind(s, func(w http.ResponseWriter, r *http.Request) bool {
+		switch {
+		case published.Load():
+			return false
+		case r.URL.Path == document && r.UserAgent() != "metarelay-cloud":
+			published.Store(true)
+			return false
+		case r.URL.Path == document:
+			http.NotFound(w, r)
+			return true
+		case r.URL.Path == "/apis" && strings.Contains(r.Header.Get("Accept"), asAggregated):
+			w.Header().Set("Content-Type", asAggregated)
+			_, _ = w.Write(aggregatedBefore) // the cloud polls again
+			return true
+		}
+		return false
+	}), "edge")
+	s.CRD("mice")
+	s.AwaitCode(s.Cluster, document, http.StatusOK)
+	s.Until("the node to list the group", func() bool {
+		return s.Get(edge.API, "/apis").Get(fmt.Sprintf("groups.#(name==%q)", group)).Exists()
+	})
+
 	online := s.Get(edge.API, document)
 	s.Cut(edge)
 	if offline := s.Get(edge.API, document); string(offline.Body) != string(online.Body) {

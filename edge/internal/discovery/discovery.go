@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/metarelay/metarelay/edge/internal/store"
 	"github.com/metarelay/metarelay/edge/internal/uplink"
@@ -20,6 +21,9 @@ const (
 	refreshWait = 2 * time.Second
 	// arrivalWait is how long a read waits for the copy to get what the apiserver has.
 	arrivalWait = 10 * time.Second
+	// The cloud may never get a slow aggregated API's document. After a wait in vain, its reads go unheld for missedTime.
+	missedTime = time.Hour
+	maxMissed  = 256
 )
 
 // Cache is the copy.
@@ -30,11 +34,16 @@ type Cache struct {
 	refreshes *refreshes
 	freshness *freshness
 	writes    *writes
+	// missed has the paths of the documents that a read has awaited in vain.
+	missed *cache.LRUExpireCache
 }
 
 // New loads the stored copy. lastOnline is when the node last heard from the cloud before it started.
 func New(s *store.Store, u *uplink.Uplink, lastOnline time.Time) *Cache {
-	c := &Cache{store: s, uplink: u, refreshes: newRefreshes(), freshness: newFreshness(lastOnline), writes: &writes{}}
+	c := &Cache{
+		store: s, uplink: u, refreshes: newRefreshes(), freshness: newFreshness(lastOnline),
+		writes: &writes{}, missed: cache.NewLRUExpireCache(maxMissed),
+	}
 	c.documents.Store(load(s))
 	return c
 }
@@ -80,8 +89,13 @@ func (c *Cache) Current(ctx context.Context, path string) bool {
 // Await refreshes the copy until it has a document, a refresh fails, or arrivalWait is over.
 func (c *Cache) Await(ctx context.Context, path string) {
 	has := func(all *documents) bool { return all.plain(path) != nil }
-	if link, _ := c.uplink.State(); !has(c.documents.Load()) && c.freshness.on(link) != failed {
-		c.refreshUntil(ctx, has)
+	link, _ := c.uplink.State()
+	_, missed := c.missed.Get(path)
+	if missed || has(c.documents.Load()) || c.freshness.on(link) == failed {
+		return
+	}
+	if !c.refreshUntil(ctx, has) {
+		c.missed.Add(path, struct{}{}, missedTime)
 	}
 }
 

@@ -173,6 +173,24 @@ func TestWriteThatIsNeverPublishedHoldsReadsBriefly(t *testing.T) {
 	})
 }
 
+func TestDocumentThatTheCloudCannotReadHoldsOneReadInAnHour(t *testing.T) {
+	inBubble(t, func(r *rig) {
+		expectHeld := func(path string, want time.Duration) {
+			began := time.Now()
+			r.Await(r.t.Context(), path)
+			if held := time.Since(began); held != want {
+				r.t.Errorf("a read of %s was held for %s, want %s", path, held, want)
+			}
+		}
+		expectHeld(group, 0)
+		expectHeld("/apis/slow.example.com/v1", arrivalWait)
+		expectHeld("/apis/slow.example.com/v1", 0)
+		expectHeld("/apis/other.example.com/v1", arrivalWait)
+		time.Sleep(missedTime)
+		expectHeld("/apis/slow.example.com/v1", arrivalWait)
+	})
+}
+
 func TestPendingWritesAreBounded(t *testing.T) {
 	var ws writes
 	for i := range 3 * maxWrites {

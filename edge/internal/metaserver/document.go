@@ -143,16 +143,16 @@ func wantsAggregated(r *http.Request) bool {
 
 // missingDocument tells a group that does not exist from one whose server did not answer the cloud.
 func (c *call) missingDocument(path string) error {
-	group, version, _ := strings.Cut(strings.TrimPrefix(path, "/apis/"), "/")
-	if c.Discovery.Lists(schema.GroupVersion{Group: group, Version: version}) {
-		return c.forward(errors.New("the node has no copy of this group's discovery"))
-	}
-	// Offline the node denies what its copy lacks, so a new group must be in the copy before a caller hears of it.
+	// Offline the node has only its copy, so a new document must be in there before a caller gets it.
 	relayOnceCopied := func(response *source.Response) {
 		if response.Status == http.StatusOK {
 			c.Discovery.Await(c.ctx(), path)
 		}
 		c.relay(response)
+	}
+	group, version, _ := strings.Cut(strings.TrimPrefix(path, "/apis/"), "/")
+	if c.Discovery.Lists(schema.GroupVersion{Group: group, Version: version}) {
+		return c.forwardWith(relayOnceCopied, errors.New("the node has no copy of this group's discovery"))
 	}
 	return c.forwardWith(relayOnceCopied, noSuchResource())
 }
