@@ -77,20 +77,24 @@ func TestUndecryptableSecretTakesNothingElseAway(t *testing.T) {
 	s.Until("the informer to fail", func() bool { return s.Metric(cloud.Admin, unsyncedMetric, `resource="secrets"`) == 1 })
 	s.AwaitLog(cloud, `resource="secrets" cause=`)
 	s.Patch(s.Path("secrets/changed"), `{"stringData":{"key":"second"}}`)
-	expectAllCurrent := func() {
+	expectAllCurrent := func(stored ...string) {
 		t.Helper()
-		for _, name := range []string{"new", "held", "changed"} {
+		// A view answers with its age until it has heard of the trouble, on each link anew.
+		for _, name := range stored {
+			awaitUnsynced(s, edge, s.Path("secrets?fieldSelector=metadata.name%3D"+name))
+		}
+		for _, name := range []string{"held", "changed", "new"} {
 			expectCurrent(s, edge.API, s.Path("secrets/"+name))
 		}
 		s.ExpectStatus(edge.API.Get(t.Context(), s.Path("secrets/absent")), http.StatusNotFound)
 	}
-	expectAllCurrent()
+	expectAllCurrent("held", "changed")
 	s.Do(edge.API, http.MethodPost, s.Path("secrets"), `{"metadata":{"name":"brief"}}`)
 	s.Do(edge.API, http.MethodDelete, s.Path("secrets/brief"), "")
 
 	s.Crash(cloud.Process)
 	s.AwaitOnline(edge)
-	expectAllCurrent()
+	expectAllCurrent("held", "changed", "new")
 	newcomer := s.Edge(cloud, "newcomer")
 	expectCurrent(s, newcomer.API, s.Path("secrets/new"))
 	if !s.ListedNode(cloud, newcomer.Name).Exists() {
@@ -154,6 +158,7 @@ func TestCloudWaitsOut429AndResumes(t *testing.T) {
 	s.ExpectStatus(edge.API.Get(t.Context(), maps+"/doomed"), http.StatusNotFound)
 	s.SetValue("changed", "second")
 	s.SetValue("changed", "third")
+	awaitUnsynced(s, edge, maps)
 	expectCurrent(s, edge.API, maps)
 	expectCurrent(s, edge.API, maps+"/changed")
 
