@@ -7,8 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -40,29 +38,14 @@ type discoveryFront struct {
 	early      int
 }
 
-// cloudBehind starts a cloud whose requests pass a filter, which says whether it has answered one itself.
-func cloudBehind(s *site.Site, answered func(http.ResponseWriter, *http.Request) bool) *relay.Cloud {
-	target, err := url.Parse(s.Cluster.URL)
-	s.Must(err)
-	proxy := httputil.NewSingleHostReverseProxy(target)
-	proxy.Transport, proxy.FlushInterval = s.Cluster.HTTP.Transport, -1
-	proxy.ErrorHandler = func(http.ResponseWriter, *http.Request, error) {}
-	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !answered(w, r) {
-			proxy.ServeHTTP(w, r)
-		}
-	}))
-	s.T.Cleanup(server.Close)
-	return s.CloudAs(s.Kubeconfig("cloud", api.New(server.URL, s.Cluster.Token)))
-}
-
 func newDiscoveryFront(s *site.Site) (*discoveryFront, *relay.Cloud) {
-	front := &discoveryFront{}
-	return front, cloudBehind(s, front.filter)
+	front, g := &discoveryFront{}, newGateway(s)
+	g.meddle(front.filter)
+	return front, s.CloudAs(g.kubeconfig(s, s.Cluster.Token))
 }
 
 func (f *discoveryFront) filter(w http.ResponseWriter, r *http.Request) (answered bool) {
-	if r.URL.Path != "/apis" || r.UserAgent() != "metarelay-cloud" {
+	if r.URL.Path != "/apis" {
 		return false
 	}
 	f.polls.Add(1)
@@ -276,6 +259,16 @@ func TestCloudWhoseDiscoveryIsThrottledWaitsAndServes(t *testing.T) {
 	}
 }
 
+// expectSameOffline reads a document, cuts the link at once, and reads it again.
+func expectSameOffline(s *site.Site, edge *relay.Edge, document string) {
+	s.T.Helper()
+	online := s.Get(edge.API, document)
+	s.Cut(edge)
+	if offline := s.Get(edge.API, document); string(offline.Body) != string(online.Body) {
+		s.T.Errorf("offline it is %s, and online it was %s", offline, online)
+	}
+}
+
 func TestNewGroupThatWasAnsweredOnlineIsThereOfflineThoughTheCloudIsSlow(t *testing.T) {
 	s := newSite(t)
 	apiserver, upstream := s.ClusterBehindLink()
@@ -285,12 +278,7 @@ func TestNewGroupThatWasAnsweredOnlineIsThereOfflineThoughTheCloudIsSlow(t *test
 
 	// A look at the cluster's discovery takes several requests in a row, and a forwarded read only one.
 	upstream.Set(faultlink.Conditions{Delay: 125 * time.Millisecond})
-	document := "/apis/" + s.CRD("mice").Group + "/v1"
-	online := s.Get(edge.API, document)
-	s.Cut(edge)
-	if offline := s.Get(edge.API, document); string(offline.Body) != string(online.Body) {
-		t.Errorf("offline it is %s, and online it was %s", offline, online)
-	}
+	expectSameOffline(s, edge, "/apis/"+s.CRD("mice").Group+"/v1")
 }
 
 // The apiserver publishes a new group in steps, and a poll may come between them.
@@ -299,14 +287,9 @@ func TestNewGroupThatWasAnsweredOnlineIsThereOfflineThoughTheCloudSawHalfOfIt(t 
 	group := "mice." + s.Namespace + ".example.com"
 	document := "/apis/" + group + "/v1"
 	aggregatedBefore := s.Get(s.Cluster.With("Accept", asAggregated), "/apis").Body
-	var published atomic.Bool
-	edge := s.Edge(cloudBehind(s, func(w http.ResponseWriter, r *http.Request) bool {
+	g := newGateway(s)
+	g.meddle(func(w http.ResponseWriter, r *http.Request) bool {
 		switch {
-		case published.Load():
-			return false
-		case r.URL.Path == document && r.UserAgent() != "metarelay-cloud":
-			published.Store(true)
-			return false
 		case r.URL.Path == document:
 			http.NotFound(w, r)
 			return true
@@ -316,16 +299,13 @@ func TestNewGroupThatWasAnsweredOnlineIsThereOfflineThoughTheCloudSawHalfOfIt(t 
 			return true
 		}
 		return false
-	}), "edge")
+	})
+	edge := s.Edge(s.CloudAs(g.kubeconfig(s, s.Cluster.Token)), "edge")
 	s.CRD("mice")
 	s.AwaitCode(s.Cluster, document, http.StatusOK)
 	s.Until("the node to list the group", func() bool {
 		return s.Get(edge.API, "/apis").Get(fmt.Sprintf("groups.#(name==%q)", group)).Exists()
 	})
-
-	online := s.Get(edge.API, document)
-	s.Cut(edge)
-	if offline := s.Get(edge.API, document); string(offline.Body) != string(online.Body) {
-		t.Errorf("offline it is %s, and online it was %s", offline, online)
-	}
+	g.stopMeddling()
+	expectSameOffline(s, edge, document)
 }
