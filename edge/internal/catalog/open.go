@@ -64,7 +64,7 @@ type opening struct {
 // Open returns a reader on the view that should answer a read. It makes and wakes one if need be.
 func (c *Catalog) Open(ctx context.Context, q Query) (reader *Reader, err error) {
 	const tries = 6
-	// That cloud sends neither metadata nor offers.
+	// The first release's cloud sends neither metadata nor offers.
 	if link, _ := c.options.Uplink.State(); link.ToFirstRelease() {
 		q.Metadata, q.Frugal = false, q.Frugal && q.Page == 0
 	}
